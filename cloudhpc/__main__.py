@@ -1,0 +1,3 @@
+from cloudhpc.cli.main import main
+
+main()

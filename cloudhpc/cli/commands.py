@@ -1,0 +1,135 @@
+"""Each command calls the public function of its name."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import cloudhpc
+from cloudhpc.cli import display
+
+APP_STYLE: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
+app = typer.Typer(no_args_is_help=True, **APP_STYLE)
+
+Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders, quoted globs or @list.txt.")]
+Store = Annotated[Path, Argument(help="A patch store.")]
+Config = Annotated[Path | None, Option(help="A TOML file of settings.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default a GPU, if there is one.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is at --out instead of resuming it.")]
+SampleSeed = Annotated[int, Option(help="Decides the sample.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"cloudhpc {cloudhpc.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Cloud classes from satellite archives, without human labels: patches, train, cluster, label."""
+
+
+@app.command()
+def patches(
+    inputs: Inputs,
+    out: Annotated[Path, Option(help="The patch store to write.")],
+    sample: Annotated[int | None, Option(help="Keep a uniform random sample of this many patches.")] = None,
+    seed: SampleSeed = 0,
+    size: Annotated[int | None, Option(help="A patch's side, in the input's pixels.")] = None,
+    stride: Annotated[int | None, Option(help="Pixels between patches. By default the size.")] = None,
+    stored_size: Annotated[int | None, Option(help="The side to which patches are area-averaged.")] = None,
+    min_cloud_fraction: Annotated[float | None, Option(help="MODIS: 0.3 by default.")] = None,
+    variable: Annotated[str | None, Option(help="Arrays: which one to read from each file.")] = None,
+    layout: Annotated[str | None, Option(help="Arrays: yx, nyx, cyx, yxc, ncyx or nyxc.")] = None,
+    config: Config = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Cut granules, arrays or images into a patch store. Runs under MPI too."""
+    rules = {"size": size, "stride": stride, "stored_size": stored_size, "min_cloud_fraction": min_cloud_fraction}
+    summary = cloudhpc.patches(
+        inputs, out, sample=sample, seed=seed, config=config, overwrite=overwrite, variable=variable, layout=layout, **rules
+    )
+    display.summary(summary, "cut", f"{out} holds {summary.patches:,} patches")
+    raise typer.Exit(summary.exit_status)
+
+
+@app.command()
+def train(
+    method: Annotated[str, Argument(help="ricc.")],
+    store: Store,
+    out: Annotated[Path, Option(help="The run folder.")],
+    preset: Annotated[str, Option(help="paper has the published sizes; small trains in minutes.")] = "paper",
+    epochs: Annotated[int | None, Option(help="Passes over the store.")] = None,
+    steps: Annotated[int | None, Option(help="The length in steps instead.")] = None,
+    batch_size: Annotated[int | None, Option(help="Patches in a step.")] = None,
+    seed: Annotated[int | None, Option(help="Decides the first weights and the batches.")] = None,
+    config: Config = None,
+    device: Device = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a network on a patch store."""
+    settings = {"epochs": epochs, "steps": steps, "batch_size": batch_size, "seed": seed}
+    cloudhpc.train(method, store, out, preset=preset, config=config, device=device, overwrite=overwrite, **settings)
+    display.say(f"The run is in {out}")
+
+
+@app.command()
+def cluster(
+    store: Store,
+    run: Annotated[Path, Option(help="A run folder.")],
+    out: Annotated[Path, Option(help="The model file to write.")],
+    k: Annotated[int, Option("-k", help="The number of classes.")] = 42,
+    feature: Annotated[str | None, Option(help="decoder or pooled. By default the run's setting.")] = None,
+    max_patches: Annotated[int, Option(help="A larger store is sampled.")] = 75_000,
+    seed: SampleSeed = 0,
+    device: Device = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find classes among a store's patches, and save them as a model."""
+    model = cloudhpc.cluster(
+        store, run, out, k=k, feature=feature, max_patches=max_patches, seed=seed, device=device, overwrite=overwrite
+    )
+    sizes = model.class_sizes
+    display.say(f"{out} has {k} classes of {sizes.min():,} to {sizes.max():,} patches, from {sizes.sum():,}")
+
+
+@app.command()
+def label(
+    inputs: Inputs,
+    model: Annotated[Path, Option(help="A model file.")],
+    out: Annotated[Path, Option(help="The atlas folder.")],
+    device: Device = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Label an archive into an atlas. Runs under MPI too, and resumes."""
+    summary = cloudhpc.label(inputs, model, out, device=device, overwrite=overwrite)
+    display.summary(summary, "labelled", f"Added {summary.patches:,} patches to {out}")
+    raise typer.Exit(summary.exit_status)
+
+
+@app.command()
+def doctor() -> None:
+    """Report versions, MPI and devices, and check each kernel on each device."""
+    findings = cloudhpc.doctor()
+    for finding in findings:
+        display.say(f"{finding.status:<8}{finding.subject}: {finding.detail}")
+    raise typer.Exit(2 if any(finding.status == "FAILED" for finding in findings) else 0)
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(help="Where the demo's files go.")] = Path("demo"),
+    ranks: Annotated[int, Option(min=1, help="MPI ranks.")] = 2,
+) -> None:
+    """Run the whole chain on a simulated MODIS archive, and draw the result."""
+    result = cloudhpc.demo(out, ranks=ranks)
+    display.say(
+        "\nThese data are simulated, not satellite observations.\n"
+        f"On {result.patches:,} patches of granules that it didn't train on, the classes match the planted "
+        f"cloud regimes with an adjusted Rand index of {result.agreement:.2f} (1 is perfect, 0 is chance).\n"
+        f"Atlas:   {result.atlas}\nFigures: {', '.join(map(str, result.figures))}"
+    )

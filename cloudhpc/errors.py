@@ -1,0 +1,22 @@
+"""The two errors that users see as one line, with no traceback."""
+
+
+class CloudhpcError(Exception):
+    """Nothing can be done: wrong usage, wrong settings or missing files."""
+
+
+class InputError(CloudhpcError):
+    """One input file can't be used. Work on the others goes on."""
+
+    def __init__(self, path: object, cause: str) -> None:
+        super().__init__(str(path), cause)
+        self.path = str(path)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.cause}"
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise CloudhpcError(message)

@@ -1,0 +1,6 @@
+"""Self-supervised methods: each is its networks and the loss of one step."""
+
+from cloudhpc.methods.ricc import Ricc
+from cloudhpc.training.method import Method
+
+METHODS: dict[str, type[Method]] = {"ricc": Ricc}

@@ -1,0 +1,60 @@
+"""RICC's autoencoder (Kurihana et al.). At width 32 it has the published sizes."""
+
+import copy
+from itertools import pairwise
+
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+SIZE = 32
+SLOPE = 0.3
+
+
+def _conv(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 3, stride, padding=1)
+
+
+def _leaky() -> nn.Module:
+    return nn.LeakyReLU(SLOPE, inplace=True)
+
+
+def _stem(inputs: int, c: int) -> nn.Sequential:
+    return nn.Sequential(_conv(inputs, c), _leaky(), _conv(c, c), _leaky(), _conv(c, c), _leaky())
+
+
+def _down(inputs: int, c: int) -> nn.Sequential:
+    return nn.Sequential(_conv(inputs, c, 2), nn.BatchNorm2d(c), _leaky(), _conv(c, c), _leaky(), _conv(c, c), _leaky())
+
+
+def _up(inputs: int, c: int) -> nn.Sequential:
+    double = nn.ConvTranspose2d(inputs, c, 3, stride=2, padding=1, output_padding=1)
+    return nn.Sequential(double, _leaky(), _conv(c, c), _leaky(), _conv(c, c), nn.BatchNorm2d(c), _leaky())
+
+
+class Autoencoder(nn.Module):
+    """(batch, channels, 32, 32) to (batch, 16 x width, 2, 2) and back."""
+
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__()
+        widths = [width * 2**level for level in range(5)]
+        self.encoder = nn.Sequential(_stem(channels, width), *(_down(a, b) for a, b in pairwise(widths)))
+        self.decoder = nn.Sequential(*(_up(a, b) for a, b in pairwise(reversed(widths))))
+        self.output = nn.Sequential(_conv(width, channels), _leaky())
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) and not layer.weight.is_meta:
+                nn.init.kaiming_normal_(layer.weight, SLOPE)
+                nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.output(self.decoder(self.encoder(images)))
+
+
+def frozen(stage: nn.Module) -> nn.Sequential:
+    """A copy for inference, with each batch norm folded into the convolution before it."""
+    layers: list[nn.Module] = []
+    for layer in copy.deepcopy(stage).eval().children():
+        if isinstance(layer, nn.BatchNorm2d):
+            layers[-1] = fuse_conv_bn_eval(layers[-1], layer)  # type: ignore[type-var]
+        else:
+            layers.append(layer)
+    return nn.Sequential(*layers).requires_grad_(False)

@@ -1,0 +1,6 @@
+"""Native kernels, each beside its plain PyTorch definition."""
+
+from cloudhpc.ops.nearest import nearest_centroid
+from cloudhpc.ops.restoration import restoration_loss
+
+__all__ = ["nearest_centroid", "restoration_loss"]

@@ -1,0 +1,54 @@
+"""What mpirun or srun says about this launch, and joining MPI when there is one to join."""
+
+import os
+from typing import Any
+
+from cloudhpc.errors import CloudhpcError, require
+
+# (task count, rank). MPI's own come first: an mpirun inside a Slurm job also passes on Slurm's.
+# SLURM_NTASKS isn't here, because a batch script has it without having launched anything.
+VARIABLES = [
+    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
+    ("PMI_SIZE", "PMI_RANK"),
+    ("MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_RANK"),
+    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
+]
+RANK_ONLY = ["PMIX_RANK", "PALS_RANKID"]
+
+
+def launched_tasks() -> int | None:
+    """How many tasks the launcher started: 1 without a launcher, and None if it doesn't say."""
+    for count, _ in VARIABLES:
+        if count in os.environ:
+            return int(os.environ[count])
+    return None if any(name in os.environ for name in RANK_ONLY) else 1
+
+
+def launched_rank() -> int:
+    names = [rank for count, rank in VARIABLES if count in os.environ] + RANK_ONLY
+    return next((int(os.environ[name]) for name in names if name in os.environ), 0)
+
+
+def import_mpi() -> Any:
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:  # RuntimeError: mpi4py found no MPI library
+        raise CloudhpcError(
+            f"MPI is not available ({str(error).splitlines()[0]}). In the source folder, run "
+            "pip install '.[mpi]' to use the site's MPI, or pip install '.[mpich]' to bring one"
+        ) from None
+    return MPI
+
+
+def join() -> Any:
+    """The world communicator, or None for a process on its own."""
+    tasks = launched_tasks()
+    if tasks == 1:
+        return None
+    world = import_mpi().COMM_WORLD
+    require(
+        world.size == tasks or (tasks is None and (world.size > 1 or launched_rank() == 0)),
+        f"the launcher started {tasks or 'several'} tasks but MPI sees {world.size}, so each would do all "
+        "the work. Launch with the MPI that mpi4py loads (under Slurm, try srun --mpi=pmi2)",
+    )
+    return world if world.size > 1 else None

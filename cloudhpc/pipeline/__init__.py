@@ -1,0 +1,1 @@
+"""The stages: patches, train, cluster, label."""

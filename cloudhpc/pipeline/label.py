@@ -1,0 +1,129 @@
+"""satellite files and model -> atlas"""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from cloudhpc.errors import InputError
+from cloudhpc.ops.nearest import two_nearest
+from cloudhpc.parallel import queue
+from cloudhpc.parallel.share import Share
+from cloudhpc.pipeline.devices import pick_device
+from cloudhpc.pipeline.embedder import Embedder
+from cloudhpc.pipeline.summary import Failure, Summary, attempt, skip_reason
+from cloudhpc.progress import Progress
+from cloudhpc.sensors.listing import Inputs, find
+from cloudhpc.sensors.registry import restore
+from cloudhpc.sensors.sensor import COMMON_COLUMNS, Columns, Cut, Granule
+from cloudhpc.settings import PathArg
+from cloudhpc.store.atlas import Atlas, open_atlas
+from cloudhpc.store.model import Model
+
+log = logging.getLogger(__name__)
+
+LARGEST_GROUP = 8  # granules whose patches share batches; only a group's last batch is padded
+
+
+def label(
+    inputs: Inputs, model: PathArg, out: PathArg, *, device: str | None = None, overwrite: bool = False
+) -> Summary:
+    """Label the inputs' patches into the atlas `out`. Repeating the call does only what is missing.
+
+    Under MPI, call it on every rank.
+    """
+    ranks = queue.start()
+
+    def plan() -> Summary:
+        loaded, target = Model.load(model), pick_device(device)
+        sensor = restore(loaded.recipe.source)
+        granules = sensor.granules(find(inputs, out, type(sensor))[1])
+        problems = [loaded.recipe.scaling.lack(platform) for platform in {granule.platform for granule in granules}]
+        if problems and all(problems):
+            raise InputError(model, str(problems[0]))
+        identity = {"model": loaded.digest(), "classes": len(loaded.centroids), "source": loaded.recipe.source}
+        with open_atlas(Path(out), identity, sensor.columns, COMMON_COLUMNS, overwrite) as atlas:
+            finished = atlas.finished()
+            due = [granule for granule in granules if granule.key not in finished]
+            summary = Summary(len(granules), len(granules) - len(due))
+            log.info(f"Labelling {len(due):,} of {len(granules):,} granules; ranks: {ranks.ranks}, device: {target.type}")
+            outcomes = ranks.map(partial(_Labeller, loaded, device), due, LARGEST_GROUP)
+            with Progress("Labelling", len(due), "granule") as progress:
+                for granule, outcome in zip(due, outcomes, strict=True):
+                    _record(granule, outcome, atlas, summary)
+                    progress.advance(note=summary.note())
+        return summary
+
+    return ranks.lead(plan)
+
+
+@dataclass
+class _Labelled:
+    rows: Columns
+    clear: Columns
+    dropped: dict[str, int]
+    count: int
+
+
+def _record(granule: Granule, outcome: _Labelled | Failure, atlas: Atlas, summary: Summary) -> None:
+    if isinstance(outcome, Failure):
+        summary.failed.append(outcome)
+        atlas.add({"key": granule.key, "path": outcome.path, "status": "failed", "reason": outcome.cause}, {}, {})
+        return
+    summary.count(outcome.count, outcome.dropped)
+    status = {"status": "labelled"} if outcome.count else {"status": "skipped", "reason": skip_reason(outcome.dropped)}
+    counts = {"patches": outcome.count, "clear": len(outcome.clear.get("row", ()))}
+    atlas.add({"key": granule.key, "path": granule.paths[0], **status, **counts}, outcome.rows, outcome.clear)
+
+
+class _Labeller:
+    """One rank's work."""
+
+    def __init__(self, model: Model, device: str | None, share: Share) -> None:
+        if share.threads:
+            torch.set_num_threads(share.threads)
+        target = pick_device(device, share.local_rank)
+        if target.type == "cuda":
+            torch.cuda.set_device(target)
+        self.sensor, self.scaling = restore(model.recipe.source), model.recipe.scaling
+        self.embedder = Embedder(model.recipe, model.weights, target)
+        arrays = (model.feature_mean, model.feature_std, model.centroids)
+        self.mean, self.std, self.centroids = (torch.from_numpy(array).to(target) for array in arrays)
+
+    def __call__(self, granules: Sequence[Granule]) -> list[_Labelled | Failure]:
+        outcomes: list[_Labelled | Failure] = []
+
+        def pieces() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for granule in granules:
+                cut = attempt(self._cut, granule)
+                if isinstance(cut, Failure):
+                    outcomes.append(cut)
+                    continue
+                outcomes.append(_Labelled(cut.columns, cut.clear, cut.dropped, len(cut.pixels)))
+                yield cut.pixels, np.full(len(cut.pixels), granule.platform)
+
+        # Nothing is read back until the group ends, so a GPU computes while the next granule is decoded.
+        batches = [
+            two_nearest(features.sub_(self.mean).div_(self.std), self.centroids)
+            for features in self.embedder.features(pieces())
+        ]
+        if not batches:
+            return outcomes
+        index, distance, runner_up = (torch.cat(column).cpu().numpy() for column in zip(*batches, strict=True))
+        start = 0
+        for place, outcome in enumerate(outcomes):
+            if isinstance(outcome, _Labelled) and outcome.count:
+                own, start = slice(start, start + outcome.count), start + outcome.count
+                outcome.rows |= {"label": index[own] + 1, "distance": distance[own], "margin": runner_up[own] - distance[own]}
+                if (index[own] < 0).any():
+                    outcomes[place] = Failure(granules[place].paths[0], "has values so large that the network overflows")
+        return outcomes
+
+    def _cut(self, granule: Granule) -> Cut:
+        if problem := self.scaling.lack(granule.platform):
+            raise InputError(next(filter(None, granule.paths)), problem)
+        return self.sensor.cut(granule)

@@ -1,0 +1,1 @@
+"""Files in, patches of physical values out."""

@@ -1,0 +1,119 @@
+"""The user's own arrays and images, tiled into patches."""
+
+import math
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import ClassVar, Self
+
+import numpy as np
+
+from cloudhpc.errors import InputError, require
+from cloudhpc.sensors.array_files import LAYOUTS, READERS, SLICEABLE, Stack, open_stack
+from cloudhpc.sensors.sensor import COMMON_COLUMNS, Choose, Cut, Granule, Sensor
+from cloudhpc.sensors.squares import Packing, Squares, check_sizes
+
+PLATFORM = "arrays"
+LARGEST_WHOLE_PATCH = 256  # square scenes up to this size are taken to be patches already
+DEFAULT_SIZE = 128
+GRANULE_VALUES = 2**23  # a long stack is split into granules of about 32 MB
+
+
+@dataclass(frozen=True)
+class Arrays(Sensor):
+    """Rules left at None are taken from the first readable file."""
+
+    name: ClassVar = "arrays"
+    units: ClassVar = ""
+    columns: ClassVar = COMMON_COLUMNS | {"scene": "int64"}
+
+    variable: str | None = None
+    layout: str | None = None
+    channels: int | None = None
+    size: int | None = None
+    stride: int | None = None  # the size
+    stored_size: int | None = None  # the size
+
+    def __post_init__(self) -> None:
+        self.require_positive("channels", "size", "stride", "stored_size")
+        require(self.layout in (None, *LAYOUTS), f"setting layout must be one of {', '.join(LAYOUTS)}")
+        if self.size:
+            check_sizes(self.size, self.stored_size or self.size)
+
+    @staticmethod
+    def recognises(path: str) -> bool:
+        return os.path.splitext(path)[1].lower() in READERS
+
+    def resolved(self, paths: Sequence[str]) -> Self:
+        errors = []
+        for path in paths:
+            try:
+                with open_stack(path, self.variable, self.layout) as stack:
+                    _, channels, height, width = stack.shape
+            except InputError as error:
+                errors.append(error)
+                continue
+            whole = height == width <= LARGEST_WHOLE_PATCH
+            size = self.size or (height if whole else min(height, width, DEFAULT_SIZE))
+            return replace(self, channels=self.channels or channels, size=size, stored_size=self.stored_size or size)
+        raise errors[0]
+
+    def granules(self, paths: Sequence[str]) -> list[Granule]:
+        found = {}
+        for path in paths:
+            real_path, starts = Path(path).resolve(), range(1)
+            if READERS[Path(path).suffix.lower()] in SLICEABLE:
+                # A bad file is reported when it is cut.
+                with suppress(InputError), open_stack(path, self.variable, self.layout) as stack:
+                    starts = range(0, stack.shape[0], self._scenes_at_a_time(path, stack))
+            found |= {f"{real_path}:{start:012}": path for start in starts}
+        return [Granule(key, PLATFORM, (found[key],)) for key in sorted(found)]
+
+    def patch_shape(self) -> tuple[int, int, int]:
+        assert self.channels
+        assert self.stored_size
+        return self.channels, self.stored_size, self.stored_size
+
+    def channel_names(self) -> list[str]:
+        return [f"channel {number}" for number in range(self.patch_shape()[0])]
+
+    def cut(self, granule: Granule, choose: Choose | None = None) -> Cut:
+        assert self.size
+        path, start = granule.paths[0], int(granule.key.rpartition(":")[2])
+        with open_stack(path, self.variable, self.layout) as stack:
+            scenes, channels, height, width = stack.shape
+            if channels != self.channels:
+                raise InputError(path, f"has {channels} channels where {self.channels} are expected")
+            tiles = Squares.tiling((height, width), self.size, self.stride or self.size)
+            if not len(tiles):
+                raise InputError(path, f"is {height} x {width}, smaller than a patch of {self.size}")
+            stop = min(scenes, start + self._scenes_at_a_time(path, stack))
+            count = (stop - start) * len(tiles)
+            picks = np.arange(count) if choose is None else choose(count)
+            if not len(picks):
+                return Cut.empty({})
+            planes = stack.read(start, stop).reshape(channels, -1, width)
+
+        scene, corners = picks // len(tiles), tiles.corners[picks % len(tiles)]
+        squares = Squares(corners + np.outer(scene, [height, 0]), self.size)  # scenes lie one below another
+        pixels = np.empty((len(picks), *self.patch_shape()), np.float32)
+        valid = np.all([squares.shrink(plane, Packing(), pixels, i) for i, plane in enumerate(planes)], axis=0)
+        scene, corners = start + scene[valid], corners[valid]
+        columns = {
+            "platform": np.full(len(scene), PLATFORM),
+            "granule": np.full(len(scene), Path(path).name),
+            "scene": scene,
+            "row": corners[:, 0],
+            "col": corners[:, 1],
+        }
+        # A scene's position is a patch's only when the scene is one patch.
+        columns |= {name: values[scene] for name, values in stack.metadata.items() if name == "time" or len(tiles) == 1}
+        return Cut(pixels[valid], columns, picks[valid], dropped={"invalid pixels": int((~valid).sum())})
+
+    @staticmethod
+    def _scenes_at_a_time(path: str, stack: Stack) -> int:
+        if READERS[Path(path).suffix.lower()] not in SLICEABLE:
+            return stack.shape[0]
+        return max(1, GRANULE_VALUES // math.prod(stack.shape[1:]))

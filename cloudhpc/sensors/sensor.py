@@ -1,0 +1,81 @@
+"""What the pipeline asks of a sensor."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from cloudhpc.settings import Settings
+
+Columns = dict[str, np.ndarray]
+# Given how many of a granule's patches pass the first screen, says which of them to read.
+Choose = Callable[[int], np.ndarray]
+
+COMMON_COLUMNS = {
+    "time": "datetime64[ms]",
+    **dict.fromkeys(["lat", "lon"], "float32"),
+    **dict.fromkeys(["platform", "granule"], "str"),
+    **dict.fromkeys(["row", "col"], "int32"),
+    **dict.fromkeys(["cloud_fraction", "sensor_zenith", "solar_zenith"], "float32"),
+}
+
+
+class Granule(NamedTuple):
+    """One unit of work."""
+
+    key: str  # names the observation, whichever copy of it is read
+    platform: str
+    paths: tuple[str, ...]  # the first gives the atlas's `granule`
+
+
+@dataclass
+class Cut:
+    """A granule's patches."""
+
+    pixels: np.ndarray  # (patch, channel, y, x), float32
+    columns: Columns = field(default_factory=dict)
+    picks: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # places among those screened in
+    clear: Columns = field(default_factory=dict)  # patches that fail only by having too little cloud
+    dropped: dict[str, int] = field(default_factory=dict)  # patches left out, by reason
+
+    @classmethod
+    def empty(cls, dropped: dict[str, int]) -> Self:
+        return cls(np.empty((0, 0, 0, 0), np.float32), dropped=dropped)
+
+
+@dataclass(frozen=True)
+class Sensor(Settings, ABC):
+    """A sensor with its patch rules, which are its fields. Stores and models carry them."""
+
+    name: ClassVar[str]
+    columns: ClassVar[dict[str, str]]  # name: dtype
+    units: ClassVar[str]  # of the pixels
+
+    @staticmethod
+    @abstractmethod
+    def recognises(path: str) -> bool:
+        """By name alone: an archive has millions of files."""
+
+    @abstractmethod
+    def granules(self, paths: Sequence[str]) -> list[Granule]:
+        """Sorted by key."""
+
+    @abstractmethod
+    def cut(self, granule: Granule, choose: Choose | None = None) -> Cut:
+        """The chosen patches; without `choose`, all of them and the clear ones. Raises InputError."""
+
+    @abstractmethod
+    def patch_shape(self) -> tuple[int, int, int]: ...
+
+    @abstractmethod
+    def channel_names(self) -> list[str]: ...
+
+    def resolved(self, paths: Sequence[str]) -> Self:
+        """With every rule that depends on the files filled in."""
+        return self
+
+    def describe(self) -> dict[str, Any]:
+        """The `source` that stores, runs and models record."""
+        return {"sensor": self.name, "rules": asdict(self), "channels": self.channel_names(), "units": self.units}

@@ -1,0 +1,1 @@
+"""What cloudhpc keeps on disk. docs/formats.md describes each format."""
