@@ -69,4 +69,6 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[st
 
 def require_same(path: PathArg, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
     if changed := differences(stored, wanted):
-        raise InputError(path, f"holds other work ({'; '.join(changed)}). Choose another --out, or add --overwrite")
+        raise InputError(
+            path, f"holds other work ({'; '.join(changed)}). Choose another --out, or add --overwrite"
+        )

@@ -9,7 +9,11 @@ from typer import Argument, Option
 import cloudhpc
 from cloudhpc.cli import display
 
-APP_STYLE: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
+APP_STYLE: dict[str, Any] = {
+    "add_completion": False,
+    "pretty_exceptions_enable": False,
+    "rich_markup_mode": None,
+}
 app = typer.Typer(no_args_is_help=True, **APP_STYLE)
 
 Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders, quoted globs or @list.txt.")]
@@ -49,9 +53,22 @@ def patches(
     overwrite: Overwrite = False,
 ) -> None:
     """Cut granules, arrays or images into a patch store. Runs under MPI too."""
-    rules = {"size": size, "stride": stride, "stored_size": stored_size, "min_cloud_fraction": min_cloud_fraction}
+    rules = {
+        "size": size,
+        "stride": stride,
+        "stored_size": stored_size,
+        "min_cloud_fraction": min_cloud_fraction,
+    }
     summary = cloudhpc.patches(
-        inputs, out, sample=sample, seed=seed, config=config, overwrite=overwrite, variable=variable, layout=layout, **rules
+        inputs,
+        out,
+        sample=sample,
+        seed=seed,
+        config=config,
+        overwrite=overwrite,
+        variable=variable,
+        layout=layout,
+        **rules,
     )
     display.summary(summary, "cut", f"{out} holds {summary.patches:,} patches")
     raise typer.Exit(summary.exit_status)
@@ -73,7 +90,9 @@ def train(
 ) -> None:
     """Train a network on a patch store."""
     settings = {"epochs": epochs, "steps": steps, "batch_size": batch_size, "seed": seed}
-    cloudhpc.train(method, store, out, preset=preset, config=config, device=device, overwrite=overwrite, **settings)
+    cloudhpc.train(
+        method, store, out, preset=preset, config=config, device=device, overwrite=overwrite, **settings
+    )
     display.say(f"The run is in {out}")
 
 
@@ -91,7 +110,15 @@ def cluster(
 ) -> None:
     """Find classes among a store's patches, and save them as a model."""
     model = cloudhpc.cluster(
-        store, run, out, k=k, feature=feature, max_patches=max_patches, seed=seed, device=device, overwrite=overwrite
+        store,
+        run,
+        out,
+        k=k,
+        feature=feature,
+        max_patches=max_patches,
+        seed=seed,
+        device=device,
+        overwrite=overwrite,
     )
     sizes = model.class_sizes
     display.say(f"{out} has {k} classes of {sizes.min():,} to {sizes.max():,} patches, from {sizes.sum():,}")

@@ -23,7 +23,9 @@ def _stem(inputs: int, c: int) -> nn.Sequential:
 
 
 def _down(inputs: int, c: int) -> nn.Sequential:
-    return nn.Sequential(_conv(inputs, c, 2), nn.BatchNorm2d(c), _leaky(), _conv(c, c), _leaky(), _conv(c, c), _leaky())
+    return nn.Sequential(
+        _conv(inputs, c, 2), nn.BatchNorm2d(c), _leaky(), _conv(c, c), _leaky(), _conv(c, c), _leaky()
+    )
 
 
 def _up(inputs: int, c: int) -> nn.Sequential:
@@ -40,10 +42,6 @@ class Autoencoder(nn.Module):
         self.encoder = nn.Sequential(_stem(channels, width), *(_down(a, b) for a, b in pairwise(widths)))
         self.decoder = nn.Sequential(*(_up(a, b) for a, b in pairwise(reversed(widths))))
         self.output = nn.Sequential(_conv(width, channels), _leaky())
-        for layer in self.modules():
-            if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) and not layer.weight.is_meta:
-                nn.init.kaiming_normal_(layer.weight, SLOPE)
-                nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
 
     def forward(self, images: Tensor) -> Tensor:
         return self.output(self.decoder(self.encoder(images)))

@@ -41,7 +41,9 @@ class Ricc(Method):
     settings: RiccSettings
     presets: ClassVar = {
         "paper": RiccSettings(),
-        "small": RiccSettings(steps=600, batch_size=16, learning_rate=2e-3, optimizer="adam", width=16, feature="pooled"),
+        "small": RiccSettings(
+            steps=600, batch_size=16, learning_rate=2e-3, optimizer="adam", width=16, feature="pooled"
+        ),
     }
 
     def __init__(self, settings: RiccSettings, patch_shape: tuple[int, int, int]) -> None:
@@ -55,7 +57,9 @@ class Ricc(Method):
         degrees = self._other_angles(len(images), random).to(images.device, non_blocking=True)
         # Batch norm sees the upright patches together with their first rotations.
         first, rest = degrees[:ANGLES_PER_PASS], degrees[ANGLES_PER_PASS:]
-        outputs = self.network(torch.cat([shrink(images), *self._turned(images, first)])).unflatten(0, (-1, len(images)))
+        outputs = self.network(torch.cat([shrink(images), *self._turned(images, first)])).unflatten(
+            0, (-1, len(images))
+        )
         restored = outputs[0]
         total = _mismatch(outputs[1:], restored)
         for start in range(0, len(rest), ANGLES_PER_PASS):
@@ -71,13 +75,17 @@ class Ricc(Method):
         """(draws, batch) degrees: for each patch, distinct angles other than 0."""
         settings = self.settings
         shuffled = torch.rand(settings.angles - 1, batch, generator=random).argsort(dim=0) + 1
-        return shuffled[: None if settings.invariance_angles == "all" else settings.invariance_angles] * (360 / settings.angles)
+        return shuffled[: None if settings.invariance_angles == "all" else settings.invariance_angles] * (
+            360 / settings.angles
+        )
 
     def _turned(self, images: Tensor, degrees: Tensor) -> list[Tensor]:
         return [shrink(rotate(images, angles)) for angles in degrees]
 
     def _more_mismatch(self, images: Tensor, degrees: Tensor, restored: Tensor) -> Tensor:
-        return _mismatch(self.network(torch.cat(self._turned(images, degrees))).unflatten(0, (-1, len(images))), restored)
+        return _mismatch(
+            self.network(torch.cat(self._turned(images, degrees))).unflatten(0, (-1, len(images))), restored
+        )
 
     def make_optimizer(self) -> torch.optim.Optimizer:
         kind = torch.optim.SGD if self.settings.optimizer == "sgd" else torch.optim.Adam

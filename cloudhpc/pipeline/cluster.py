@@ -46,7 +46,10 @@ def cluster(
     require(seed >= 0, f"seed must not be negative, not {seed}")
     patches, target, path = PatchStore(store), pick_device(device), Path(out)
     chosen = np.sort(np.random.default_rng(seed).permutation(len(patches))[:max_patches])
-    require(2 <= k <= len(chosen), f"k must be from 2 to the number of patches clustered ({len(chosen):,}), not {k}")
+    require(
+        2 <= k <= len(chosen),
+        f"k must be from 2 to the number of patches clustered ({len(chosen):,}), not {k}",
+    )
     recipe, weights, step = _trained(Run(run), feature)
     if changed := differences(recipe.source, patches.source):
         raise InputError(store, f"was cut by other rules than the run's patches ({'; '.join(changed)})")
@@ -55,7 +58,13 @@ def cluster(
             raise InputError(store, problem)
 
     network = digest_of(asdict(recipe), weights)
-    provenance = {"network": network, "step": step, "store": patches.fingerprint, "patches": len(chosen), "seed": seed}
+    provenance = {
+        "network": network,
+        "step": step,
+        "store": patches.fingerprint,
+        "patches": len(chosen),
+        "seed": seed,
+    }
     if path.exists() and not overwrite:
         model = Model.load(path)
         require_same(path, model.provenance | {"k": len(model.centroids)}, provenance | {"k": k})
@@ -64,7 +73,9 @@ def cluster(
     path.parent.mkdir(parents=True, exist_ok=True)
     require(os.access(path.parent, os.W_OK) and not path.is_dir(), f"{path}: can't be written")
     if len(chosen) < len(patches):
-        log.warning(f"Clustering a random sample of {len(chosen):,} of the {len(patches):,} patches (see --max-patches)")
+        log.warning(
+            f"Clustering a random sample of {len(chosen):,} of the {len(patches):,} patches (see --max-patches)"
+        )
 
     embedder = Embedder(recipe, weights, target)
     features = _embed(embedder, patches, chosen)
@@ -74,8 +85,19 @@ def cluster(
     require(k <= distinct, f"k is {k}, but the patches have only {distinct} distinct features")
     members = cut_tree(linkage, k)
     order = _class_order(members, patches.column("ctp_mean")[chosen] if "ctp_mean" in patches else None)
-    centroids = np.stack([features.mean(axis=0, dtype=float, where=(members == one)[:, None]) for one in order])
-    model = Model(recipe, weights, centroids.astype(np.float32), mean, std, np.bincount(members)[order], linkage, provenance)
+    centroids = np.stack(
+        [features.mean(axis=0, dtype=float, where=(members == one)[:, None]) for one in order]
+    )
+    model = Model(
+        recipe,
+        weights,
+        centroids.astype(np.float32),
+        mean,
+        std,
+        np.bincount(members)[order],
+        linkage,
+        provenance,
+    )
     model.save(path)
     return model
 
@@ -132,5 +154,7 @@ def _class_order(members: np.ndarray, top_pressure: np.ndarray | None) -> np.nda
     if top_pressure is None:
         return np.argsort(-sizes, kind="stable")
     known = np.isfinite(top_pressure)
-    totals, counts = (np.bincount(members[known], weights, len(sizes)) for weights in (top_pressure[known], None))
+    totals, counts = (
+        np.bincount(members[known], weights, len(sizes)) for weights in (top_pressure[known], None)
+    )
     return np.lexsort((-sizes, np.where(counts, totals / np.maximum(counts, 1), np.inf)))

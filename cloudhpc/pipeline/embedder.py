@@ -20,7 +20,9 @@ class Embedder:
         kind = METHODS[recipe.method]
         with torch.device("meta"):
             method = kind(kind.presets["paper"].updated(recipe.settings), recipe.patch_shape)
-        method.load_state_dict({name: torch.from_numpy(weight) for name, weight in weights.items()}, assign=True)
+        method.load_state_dict(
+            {name: torch.from_numpy(weight) for name, weight in weights.items()}, assign=True
+        )
         self.encoder = method.make_encoder().to(device)
         self.standardises = method.standardises_features()
         self.recipe, self.device = recipe, device

@@ -42,15 +42,23 @@ def label(
         loaded, target = Model.load(model), pick_device(device)
         sensor = restore(loaded.recipe.source)
         granules = sensor.granules(find(inputs, out, type(sensor))[1])
-        problems = [loaded.recipe.scaling.lack(platform) for platform in {granule.platform for granule in granules}]
+        problems = [
+            loaded.recipe.scaling.lack(platform) for platform in {granule.platform for granule in granules}
+        ]
         if problems and all(problems):
             raise InputError(model, str(problems[0]))
-        identity = {"model": loaded.digest(), "classes": len(loaded.centroids), "source": loaded.recipe.source}
+        identity = {
+            "model": loaded.digest(),
+            "classes": len(loaded.centroids),
+            "source": loaded.recipe.source,
+        }
         with open_atlas(Path(out), identity, sensor.columns, COMMON_COLUMNS, overwrite) as atlas:
             finished = atlas.finished()
             due = [granule for granule in granules if granule.key not in finished]
             summary = Summary(len(granules), len(granules) - len(due))
-            log.info(f"Labelling {len(due):,} of {len(granules):,} granules; ranks: {ranks.ranks}, device: {target.type}")
+            log.info(
+                f"Labelling {len(due):,} of {len(granules):,} granules; ranks: {ranks.ranks}, device: {target.type}"
+            )
             outcomes = ranks.map(partial(_Labeller, loaded, device), due, LARGEST_GROUP)
             with Progress("Labelling", len(due), "granule") as progress:
                 for granule, outcome in zip(due, outcomes, strict=True):
@@ -72,10 +80,16 @@ class _Labelled:
 def _record(granule: Granule, outcome: _Labelled | Failure, atlas: Atlas, summary: Summary) -> None:
     if isinstance(outcome, Failure):
         summary.failed.append(outcome)
-        atlas.add({"key": granule.key, "path": outcome.path, "status": "failed", "reason": outcome.cause}, {}, {})
+        atlas.add(
+            {"key": granule.key, "path": outcome.path, "status": "failed", "reason": outcome.cause}, {}, {}
+        )
         return
     summary.count(outcome.count, outcome.dropped)
-    status = {"status": "labelled"} if outcome.count else {"status": "skipped", "reason": skip_reason(outcome.dropped)}
+    status = (
+        {"status": "labelled"}
+        if outcome.count
+        else {"status": "skipped", "reason": skip_reason(outcome.dropped)}
+    )
     counts = {"patches": outcome.count, "clear": len(outcome.clear.get("row", ()))}
     atlas.add({"key": granule.key, "path": granule.paths[0], **status, **counts}, outcome.rows, outcome.clear)
 
@@ -113,14 +127,22 @@ class _Labeller:
         ]
         if not batches:
             return outcomes
-        index, distance, runner_up = (torch.cat(column).cpu().numpy() for column in zip(*batches, strict=True))
+        index, distance, runner_up = (
+            torch.cat(column).cpu().numpy() for column in zip(*batches, strict=True)
+        )
         start = 0
         for place, outcome in enumerate(outcomes):
             if isinstance(outcome, _Labelled) and outcome.count:
                 own, start = slice(start, start + outcome.count), start + outcome.count
-                outcome.rows |= {"label": index[own] + 1, "distance": distance[own], "margin": runner_up[own] - distance[own]}
+                outcome.rows |= {
+                    "label": index[own] + 1,
+                    "distance": distance[own],
+                    "margin": runner_up[own] - distance[own],
+                }
                 if (index[own] < 0).any():
-                    outcomes[place] = Failure(granules[place].paths[0], "has values so large that the network overflows")
+                    outcomes[place] = Failure(
+                        granules[place].paths[0], "has values so large that the network overflows"
+                    )
         return outcomes
 
     def _cut(self, granule: Granule) -> Cut:

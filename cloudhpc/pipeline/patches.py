@@ -54,8 +54,14 @@ def patches(
             summary.patches = draft.finish(Path(out), identity, limit)
         if not summary.patches and summary.exit_status != 2:
             reasons = ", ".join(f"{count:,} {reason}" for reason, count in summary.dropped.most_common())
-            failure = f"; {len(summary.failed):,} failed, such as {': '.join(summary.failed[0])}" if summary.failed else ""
-            raise CloudhpcError(f"no patch passes the rules, so {out} was not written (squares: {reasons or 'none'}){failure}")
+            failure = (
+                f"; {len(summary.failed):,} failed, such as {': '.join(summary.failed[0])}"
+                if summary.failed
+                else ""
+            )
+            raise CloudhpcError(
+                f"no patch passes the rules, so {out} was not written (squares: {reasons or 'none'}){failure}"
+            )
         if sample and 0 < summary.patches < sample:
             log.warning(f"The inputs hold only {summary.patches:,} patches, so the store has them all")
         return summary
@@ -84,7 +90,9 @@ class _Cutter:
 
 
 class _Job:
-    def __init__(self, ranks: queue.Queue, sensor: Sensor, granules: list[Granule], draft: Draft, seed: int) -> None:
+    def __init__(
+        self, ranks: queue.Queue, sensor: Sensor, granules: list[Granule], draft: Draft, seed: int
+    ) -> None:
         self.ranks, self.granules, self.draft = ranks, granules, draft
         self.cutter = partial(_Cutter, sensor, seed)
         self.summary = Summary(len(granules))
@@ -93,7 +101,9 @@ class _Job:
         """Bring every granule's reach up to `limit`."""
         reach, _ = self.draft.progress()
         due = [granule for granule in self.granules if reach.get(granule.key, 0) < limit]
-        self.summary = summary = Summary(len(self.granules), len(self.granules) - len(due), started=self.summary.started)
+        self.summary = summary = Summary(
+            len(self.granules), len(self.granules) - len(due), started=self.summary.started
+        )
         # A sparse sample passes most granules at the cost of their mask alone, so they travel in groups.
         cuts = self.ranks.map(self.cutter(limit).start, due, largest_group=min(16, round(1 / limit)))
         with Progress("Cutting", len(due), "granule") as progress:

@@ -47,7 +47,9 @@ def train(
         resolved = resolved.updated(({"steps": None} if "epochs" in values else {}) | values)
     target, patches, run = pick_device(device), PatchStore(store), Run(out)
     size = resolved.batch_size
-    require(size <= len(patches), f"batch_size is {size}, but {store} has only {len(patches)} patches; lower it")
+    require(
+        size <= len(patches), f"batch_size is {size}, but {store} has only {len(patches)} patches; lower it"
+    )
 
     with run.locked():
         if overwrite:
@@ -68,6 +70,8 @@ def train(
             torch.default_generator.manual_seed(resolved.seed)
             network = kind(resolved, recipe.patch_shape)
         weights = sum(weight.numel() for weight in network.parameters())
-        log.info(f"Training {method} ({weights:,} weights) on {len(patches):,} patches for {steps:,} steps, on {target}")
+        log.info(
+            f"Training {method} ({weights:,} weights) on {len(patches):,} patches for {steps:,} steps, on {target}"
+        )
         fit(network, batches, steps, run, target)
     return run.folder

@@ -57,7 +57,9 @@ class Arrays(Sensor):
                 continue
             whole = height == width <= LARGEST_WHOLE_PATCH
             size = self.size or (height if whole else min(height, width, DEFAULT_SIZE))
-            return replace(self, channels=self.channels or channels, size=size, stored_size=self.stored_size or size)
+            return replace(
+                self, channels=self.channels or channels, size=size, stored_size=self.stored_size or size
+            )
         raise errors[0]
 
     def granules(self, paths: Sequence[str]) -> list[Granule]:
@@ -99,7 +101,9 @@ class Arrays(Sensor):
         scene, corners = picks // len(tiles), tiles.corners[picks % len(tiles)]
         squares = Squares(corners + np.outer(scene, [height, 0]), self.size)  # scenes lie one below another
         pixels = np.empty((len(picks), *self.patch_shape()), np.float32)
-        valid = np.all([squares.shrink(plane, Packing(), pixels, i) for i, plane in enumerate(planes)], axis=0)
+        valid = np.all(
+            [squares.shrink(plane, Packing(), pixels, i) for i, plane in enumerate(planes)], axis=0
+        )
         scene, corners = start + scene[valid], corners[valid]
         columns = {
             "platform": np.full(len(scene), PLATFORM),
@@ -109,7 +113,11 @@ class Arrays(Sensor):
             "col": corners[:, 1],
         }
         # A scene's position is a patch's only when the scene is one patch.
-        columns |= {name: values[scene] for name, values in stack.metadata.items() if name == "time" or len(tiles) == 1}
+        columns |= {
+            name: values[scene]
+            for name, values in stack.metadata.items()
+            if name == "time" or len(tiles) == 1
+        }
         return Cut(pixels[valid], columns, picks[valid], dropped={"invalid pixels": int((~valid).sum())})
 
     @staticmethod

@@ -16,7 +16,9 @@ log = logging.getLogger(__name__)
 Inputs = PathArg | Sequence[PathArg]
 
 
-def find(inputs: Inputs, output: PathArg, sensor: type[Sensor] | None = None) -> tuple[type[Sensor], list[str]]:
+def find(
+    inputs: Inputs, output: PathArg, sensor: type[Sensor] | None = None
+) -> tuple[type[Sensor], list[str]]:
     """The sensor, recognised from the files unless given, and its files' absolute paths."""
     arguments = [os.fspath(one) for one in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
     require(arguments, "no input was given")
@@ -28,7 +30,9 @@ def find(inputs: Inputs, output: PathArg, sensor: type[Sensor] | None = None) ->
         raise CloudhpcError(f"found no MODIS granules, arrays or images in {where}")
     if sensor not in (None, found):
         assert sensor
-        raise CloudhpcError(f"the model is for the {sensor.name} sensor, but {where} holds {found.name} files")
+        raise CloudhpcError(
+            f"the model is for the {sensor.name} sensor, but {where} holds {found.name} files"
+        )
     wanted = sorted(filter(found.recognises, paths))
     if ignored := len(paths) - len(wanted):
         example = next(path for path in paths if not found.recognises(path))
@@ -66,7 +70,9 @@ class _Lister:
         pattern = os.path.expanduser(pattern)
         matches = [pattern] if os.path.lexists(pattern) else sorted(glob.glob(pattern, recursive=True))
         if not matches:
-            raise InputError(pattern, "matches no file" if glob.has_magic(pattern) else "no such file or folder")
+            raise InputError(
+                pattern, "matches no file" if glob.has_magic(pattern) else "no such file or folder"
+            )
         for path in map(os.path.abspath, matches):
             yield from self._inside(path) if os.path.isdir(path) else [path]
 
@@ -76,6 +82,8 @@ class _Lister:
             return
         self.seen_folders.add((status.st_dev, status.st_ino))
         with os.scandir(folder) as entries:
-            visible = sorted((entry.path, entry.is_dir()) for entry in entries if not entry.name.startswith("."))
+            visible = sorted(
+                (entry.path, entry.is_dir()) for entry in entries if not entry.name.startswith(".")
+            )
         for path, is_folder in visible:
             yield from self._inside(path) if is_folder else [path]

@@ -78,4 +78,9 @@ class Sensor(Settings, ABC):
 
     def describe(self) -> dict[str, Any]:
         """The `source` that stores, runs and models record."""
-        return {"sensor": self.name, "rules": asdict(self), "channels": self.channel_names(), "units": self.units}
+        return {
+            "sensor": self.name,
+            "rules": asdict(self),
+            "channels": self.channel_names(),
+            "units": self.units,
+        }

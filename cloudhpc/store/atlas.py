@@ -25,7 +25,9 @@ class Atlas:
         keys: set[str] = set()
         for part in self.journal.parts:
             ledger = self.journal.read(LEDGER, part, ["key", "status"]).to_pydict()
-            keys.update(key for key, status in zip(ledger["key"], ledger["status"], strict=True) if status != "failed")
+            keys.update(
+                key for key, status in zip(ledger["key"], ledger["status"], strict=True) if status != "failed"
+            )
         return keys
 
     def add(self, entry: Mapping[str, Any], rows: Mapping[str, Any], clear: Mapping[str, Any]) -> None:
@@ -34,7 +36,11 @@ class Atlas:
 
 @contextmanager
 def open_atlas(
-    folder: Path, model: Mapping[str, Any], columns: Mapping[str, str], clear_columns: Mapping[str, str], overwrite: bool
+    folder: Path,
+    model: Mapping[str, Any],
+    columns: Mapping[str, str],
+    clear_columns: Mapping[str, str],
+    overwrite: bool,
 ) -> Iterator[Atlas]:
     """`model` identifies the model. An atlas refuses rows from any other."""
     tables = {MAIN: LABEL_COLUMNS | dict(columns), CLEAR: clear_columns, LEDGER: LEDGER_COLUMNS}

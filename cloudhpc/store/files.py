@@ -63,7 +63,9 @@ def parse_header(path: Path, text: str | bytes, kind: str, version: int) -> dict
     if found.get("format") != kind:
         raise InputError(path, f"is not a cloudhpc {kind}")
     if found["format_version"] > version:
-        raise InputError(path, f"was written by a newer cloudhpc ({found['cloudhpc_version']}); upgrade to read it")
+        raise InputError(
+            path, f"was written by a newer cloudhpc ({found['cloudhpc_version']}); upgrade to read it"
+        )
     return found
 
 

@@ -50,7 +50,9 @@ class Journal:
         self.parts = sorted(path.name for path in folder.glob("part-*.parquet"))
         for table in schemas.keys() - {MAIN}:
             (folder / table).mkdir(exist_ok=True)
-            for name in {path.name for path in (folder / table).glob("part-*.parquet")}.difference(self.parts):
+            for name in {path.name for path in (folder / table).glob("part-*.parquet")}.difference(
+                self.parts
+            ):
                 (folder / table / name).unlink()
 
     def read(self, table: str, part: str, columns: list[str] | None = None) -> pa.Table:
@@ -78,7 +80,11 @@ class Journal:
             schema = self.schemas[table]
             small = [field.name for field in schema if not pa.types.is_fixed_size_binary(field.type)]
             with replacing(self.folder / table / name) as aside:
-                options = {"use_dictionary": small, "write_statistics": small, "compression": dict.fromkeys(small, "zstd")}
+                options = {
+                    "use_dictionary": small,
+                    "write_statistics": small,
+                    "compression": dict.fromkeys(small, "zstd"),
+                }
                 pq.write_table(pa.Table.from_batches(pending[table], schema), aside, **options)
         self.parts.append(name)
         self.committed = time.monotonic()
@@ -86,7 +92,12 @@ class Journal:
 
 @contextmanager
 def open_journal(
-    folder: Path, kind: str, version: int, identity: Mapping[str, Any], schemas: Mapping[str, pa.Schema], overwrite: bool
+    folder: Path,
+    kind: str,
+    version: int,
+    identity: Mapping[str, Any],
+    schemas: Mapping[str, pa.Schema],
+    overwrite: bool,
 ) -> Iterator[Journal]:
     """Starts or resumes a journal. It only ever holds work of one `identity`."""
     manifest = folder / MANIFEST

@@ -39,7 +39,9 @@ class Model:
     def save(self, path: Path) -> None:
         tensors = {NETWORK + name: weight for name, weight in self.weights.items()}
         tensors |= {name: getattr(self, name) for name in ARRAYS}
-        contents = header(KIND, VERSION, **asdict(self.recipe), provenance=self.provenance, digest=self.digest())
+        contents = header(
+            KIND, VERSION, **asdict(self.recipe), provenance=self.provenance, digest=self.digest()
+        )
         contiguous = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
         with replacing(path) as aside:
             aside.write_bytes(save(contiguous, {"cloudhpc": json.dumps(contents)}))

@@ -84,7 +84,11 @@ def write_store(
         for start, values in runs:
             pixels[start : start + len(values)] = values
         for axis, name in enumerate(["patch", "channel", "y", "x"]):
-            labels = np.array(identity["source"]["channels"], object) if name == "channel" else np.arange(shape[axis])
+            labels = (
+                np.array(identity["source"]["channels"], object)
+                if name == "channel"
+                else np.arange(shape[axis])
+            )
             scale = _write_column(file, name, labels)
             scale.make_scale(name)
             pixels.dims[axis].attach_scale(scale)
@@ -105,7 +109,9 @@ def _write_column(group: h5py.Group, name: str, values: np.ndarray) -> h5py.Data
         item = group.create_dataset(name, data=values.astype("datetime64[ms]").view(np.int64))
         item.attrs.update(units="milliseconds since 1970-01-01", _FillValue=NO_TIME)
         return item
-    item = group.create_dataset(name, data=values, dtype=h5py.string_dtype() if values.dtype == object else None)
+    item = group.create_dataset(
+        name, data=values, dtype=h5py.string_dtype() if values.dtype == object else None
+    )
     if name in UNITS:
         item.attrs["units"] = UNITS[name]
     return item

@@ -73,4 +73,6 @@ class Run:
         """Steps past the checkpoint will be taken again. A kill may also have cut the last line short."""
         lines = self.metrics.read_text().splitlines(keepends=True) if self.metrics.exists() else []
         with replacing(self.metrics) as aside:
-            aside.write_text("".join(line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step))
+            aside.write_text(
+                "".join(line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step)
+            )

@@ -24,12 +24,17 @@ class Scaling:
             own = np.flatnonzero(store.platforms == platform)
             own = np.sort(np.random.default_rng(0).permutation(own)[:MOST_PATCHES])
             patch_means, patch_variances = [], []
-            for some in np.array_split(own, min(len(own), 1 + len(own) * store.pixels.size // len(store) // VALUES_AT_A_TIME)):
+            for some in np.array_split(
+                own, min(len(own), 1 + len(own) * store.pixels.size // len(store) // VALUES_AT_A_TIME)
+            ):
                 pixels = store.pixels[some].astype(np.float64)
                 patch_means.append(pixels.mean(axis=(2, 3)))
                 patch_variances.append(pixels.var(axis=(2, 3)))
             centres = np.concatenate(patch_means)
-            mean, std = centres.mean(axis=0), np.sqrt(np.concatenate(patch_variances).mean(axis=0) + centres.var(axis=0))
+            mean, std = (
+                centres.mean(axis=0),
+                np.sqrt(np.concatenate(patch_variances).mean(axis=0) + centres.var(axis=0)),
+            )
             constant = std <= 1e-9 * np.abs(mean)
             means[platform], stds[platform] = mean.tolist(), np.where(constant, 1.0, std).tolist()
         return cls(means, stds)

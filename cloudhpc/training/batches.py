@@ -23,14 +23,18 @@ class Batches:
         return np.sort(_order(self.seed, epoch, len(self.store))[place * self.size : (place + 1) * self.size])
 
     def random(self, step: int) -> torch.Generator:
-        return torch.Generator().manual_seed(int(np.random.default_rng([self.seed, STEP, step]).integers(2**63)))
+        return torch.Generator().manual_seed(
+            int(np.random.default_rng([self.seed, STEP, step]).integers(2**63))
+        )
 
     def stream(self, steps: range, device: torch.device) -> Iterator[torch.Tensor]:
         """Reads one batch ahead."""
 
         def load(step: int) -> torch.Tensor:
             indices = self.indices(step)
-            batch = torch.from_numpy(self.scaling.apply(self.store.pixels[indices], self.store.platforms[indices]))
+            batch = torch.from_numpy(
+                self.scaling.apply(self.store.pixels[indices], self.store.platforms[indices])
+            )
             return batch.pin_memory() if device.type == "cuda" else batch
 
         with ThreadPoolExecutor(1) as reader:

@@ -47,6 +47,7 @@ def fit(method: Method, batches: Batches, steps: int, run: Run, device: torch.de
                 group["lr"] = rate
             terms = method(patches, batches.random(step))
             terms["loss"].backward()
+            torch.nn.utils.clip_grad_norm_(method.parameters(), method.settings.max_gradient_norm)
             optimizer.step()
             optimizer.zero_grad()
             window.add(terms)
@@ -85,7 +86,11 @@ class _Window:
     def close(self, batch_size: int, device: torch.device) -> dict[str, float]:
         metrics = {name: torch.stack(values).mean().item() for name, values in self.terms.items()}
         now, on_gpu = time.monotonic(), device.type == "cuda"
-        peak = torch.cuda.max_memory_allocated(device) if on_gpu else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        peak = (
+            torch.cuda.max_memory_allocated(device)
+            if on_gpu
+            else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        )
         metrics["images_per_second"] = len(self.terms["loss"]) * batch_size / (now - self.started)
         metrics["peak_memory_gib"] = peak / 2**30
         self.terms.clear()

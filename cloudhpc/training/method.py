@@ -17,11 +17,12 @@ class TrainSettings(Settings):
     steps: int | None = None  # when set, it decides the length
     batch_size: int = 128
     learning_rate: float = 0.01
+    max_gradient_norm: float = 1.0
     seed: int = 0
     checkpoint_minutes: float = 10
 
     def __post_init__(self) -> None:
-        self.require_positive("batch_size", "learning_rate")
+        self.require_positive("batch_size", "learning_rate", "max_gradient_norm")
         for name in ("epochs", "steps", "seed", "checkpoint_minutes"):
             require((getattr(self, name) or 0) >= 0, f"setting {name} must not be negative")
 

@@ -36,7 +36,9 @@ def properties(cloud: File, squares: Squares, shape: tuple[int, ...]) -> Columns
     def checked(name: str) -> Dataset:
         field = cloud[name]
         if field.shape != shape or field.dtype.itemsize > 2:
-            raise field.error(f"is {field.dtype} {field.shape}, not 8 or 16-bit counts like the mask's {shape}")
+            raise field.error(
+                f"is {field.dtype} {field.shape}, not 8 or 16-bit counts like the mask's {shape}"
+            )
         return field
 
     def moments(name: str) -> np.ndarray:

@@ -33,11 +33,19 @@ class Modis(Sensor):
         self.require_positive("size", "stride", "stored_size")
         check_sizes(self.size, self.stored_size)
         for name in ("min_cloud_fraction", "min_water_fraction"):
-            require(0 <= getattr(self, name) <= 1, f"setting {name} must be from 0 to 1, not {getattr(self, name)}")
-        require(len(self.terra_bands) == len(self.aqua_bands) > 0, "terra_bands and aqua_bands must be equally long")
+            require(
+                0 <= getattr(self, name) <= 1,
+                f"setting {name} must be from 0 to 1, not {getattr(self, name)}",
+            )
+        require(
+            len(self.terra_bands) == len(self.aqua_bands) > 0,
+            "terra_bands and aqua_bands must be equally long",
+        )
         for bands in (self.terra_bands, self.aqua_bands):
             usable = set(bands) & set(radiances.DATASETS)
-            require(len(usable) == len(bands), f"bands {bands} must be distinct, from 1 to 36, and not 13 or 14")
+            require(
+                len(usable) == len(bands), f"bands {bands} must be distinct, from 1 to 36, and not 13 or 14"
+            )
 
     @staticmethod
     def recognises(path: str) -> bool:
@@ -97,7 +105,9 @@ class Modis(Sensor):
             "col": squares.corners[:, 1],
             "cloud_fraction": cloudy,
         }
-        kept_columns, clear_columns = ({name: v[rows] for name, v in columns.items()} for rows in (keep, clear))
+        kept_columns, clear_columns = (
+            {name: v[rows] for name, v in columns.items()} for rows in (keep, clear)
+        )
         return Cut(pixels[keep], kept_columns | properties, places[keep], clear_columns, dropped)
 
     def _ocean(self, mask: np.ndarray, needs_daylight: bool) -> tuple[Squares, dict[str, int]]:

@@ -30,9 +30,13 @@ def shrink(
     for name in dict.fromkeys(DATASETS[band] for band in bands):
         field = file[name]
         names = [part.strip(" \0") for part in field.attribute("band_names").split(",")]
-        scales, offsets = (np.atleast_1d(field.attribute(f"radiance_{part}")) for part in ("scales", "offsets"))
+        scales, offsets = (
+            np.atleast_1d(field.attribute(f"radiance_{part}")) for part in ("scales", "offsets")
+        )
         if field.dtype != np.uint16 or field.shape[1:] != shape:
-            raise field.error(f"is {field.dtype} {field.shape}, not 16-bit bands like the cloud mask's {shape}")
+            raise field.error(
+                f"is {field.dtype} {field.shape}, not 16-bit bands like the cloud mask's {shape}"
+            )
         if not len(names) == len(scales) == len(offsets) == field.shape[0]:
             raise field.error("doesn't have one name, scale and offset for each band")
         if not np.isfinite(scales + offsets).all():

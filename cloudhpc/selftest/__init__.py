@@ -1,0 +1,1 @@
+"""Commands that show an installation works: doctor and demo."""
