@@ -8,6 +8,7 @@ The file has `rgb` (patch, 128, 128, 3). Everything goes through the public func
 import argparse
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,21 +21,22 @@ from sklearn.preprocessing import PolynomialFeatures
 
 import cloudhpc
 from cloudhpc.pipeline.embedder import Embedder
+from cloudhpc.store.model import Model
 from cloudhpc.store.patches import PatchStore
 from cloudhpc.synthetic.textures import pattern
 
 K = 12
 ROTATIONS = 8  # of each held-out patch
-TRAININGS = {
+TRAININGS: dict[str, dict[str, Any]] = {
     "trained": {},
-    "untrained": {"steps": 0},
+    "untrained": {"steps": 150, "learning_rate": 1e-20},  # only batch norm's statistics settle
     "no rotation terms": {"angles": 1},
     "trained, stored at 32": {"stored_size": 32},
     "trained, stored at 128": {"stored_size": 128},
 }
 
 
-def write_inputs(rgb, folder, seed):
+def write_inputs(rgb: np.ndarray, folder: Path, seed: int) -> None:
     """A quarter of the patches are held out, and saved upright, rotated and with their pixels shuffled."""
     random = np.random.default_rng(seed)
     held_out, training = np.split(random.permutation(rgb), [len(rgb) // 4])
@@ -53,24 +55,24 @@ def write_inputs(rgb, folder, seed):
     np.save(folder / "textures.npy", (rgb.mean() + 40 * np.stack(fields))[..., None].repeat(3, axis=-1))
 
 
-def features_of(model, folder, name):
+def features_of(model: Model, folder: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
     cloudhpc.patches(
         folder / f"{name}.npy", folder / "probe.h5", overwrite=True, **model.recipe.source["rules"]
     )
     store = PatchStore(folder / "probe.h5")
     embedder = Embedder(model.recipe, model.weights, torch.device("cpu"))
     features = torch.cat(list(embedder.features([(store.pixels[:], store.platforms)]))).numpy()
-    return (features - model.feature_mean) / model.feature_std, store.pixels[:].mean(axis=(2, 3))
+    return (features - model.feature_mean) / model.feature_scale, store.pixels[:].mean(axis=(2, 3))
 
 
-def measure(folder, feature):
+def measure(folder: Path, feature: str) -> dict[str, Any]:
     """For the store and the run in `folder`."""
     path = folder / "model.safetensors"
     model = cloudhpc.cluster(
         folder / "patches.h5", folder / "run", path, k=K, feature=feature, overwrite=True
     )
 
-    def labels(name):
+    def labels(name: str) -> np.ndarray:
         cloudhpc.label(folder / f"{name}.npy", path, folder / "atlas", overwrite=True)
         return pd.read_parquet(folder / "atlas")["label"].to_numpy()
 
@@ -90,12 +92,12 @@ def measure(folder, feature):
     }
 
 
-def train(folder, stored_size=64, **settings):
+def train(folder: Path, stored_size: int = 64, **settings: Any) -> None:
     cloudhpc.patches(folder / "training.npy", folder / "patches.h5", stored_size=stored_size, overwrite=True)
     cloudhpc.train("ricc", folder / "patches.h5", folder / "run", preset="small", overwrite=True, **settings)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patches", type=Path)
     parser.add_argument("--seeds", type=int, default=3)

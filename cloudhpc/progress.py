@@ -13,6 +13,7 @@ from tqdm import tqdm
 log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_LINES = 20
+SECONDS_WORTH_A_LINE = 0.5
 
 
 class Progress:
@@ -23,7 +24,14 @@ class Progress:
         self.note = ""
         self.bar = None
         if log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
-            self.bar = tqdm(desc=title, total=total, unit=unit, initial=done, dynamic_ncols=True)
+            self.bar = tqdm(
+                desc=title,
+                total=total,
+                unit=unit,
+                initial=done,
+                dynamic_ncols=True,
+                delay=SECONDS_WORTH_A_LINE,
+            )
 
     def __enter__(self) -> Self:
         return self
@@ -31,7 +39,7 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         if self.bar is not None:
             self.bar.close()
-        elif self.done > self.initial:
+        elif time.monotonic() - self.started > SECONDS_WORTH_A_LINE:
             self._log_line()
 
     def advance(self, count: int = 1, note: str = "") -> None:

@@ -1,13 +1,16 @@
-"""RICC's autoencoder (Kurihana et al.). At width 32 it has the published sizes."""
+"""RICC's autoencoder (Kurihana et al.) and its input. At width 32 it has the published sizes."""
 
 import copy
 from itertools import pairwise
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 SIZE = 32
 SLOPE = 0.3
+INPUT_SPREAD = 0.25  # the published inputs' deviation, which its loss weights and learning rate suit
 
 
 def _conv(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
@@ -45,6 +48,29 @@ class Autoencoder(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.output(self.decoder(self.encoder(images)))
+
+
+def shrink(images: Tensor) -> Tensor:
+    return F.avg_pool2d(images, images.shape[-1] // SIZE).contiguous(memory_format=torch.channels_last)
+
+
+class Disc(nn.Module):
+    """Keeps the disc that stays inside a patch at any angle, at a size that the network's divides."""
+
+    mask: Tensor
+
+    def __init__(self, stored_size: int) -> None:
+        super().__init__()
+        self.size = SIZE * min(max(stored_size // SIZE, 1), 4)
+        offsets = torch.arange(self.size, device="cpu") - (self.size - 1) / 2
+        # The rim fades over one pixel: a stepped one would tell the network the angle.
+        inside = (self.size / 2 - torch.hypot(offsets[:, None], offsets)).clamp(0, 1)
+        self.register_buffer("mask", inside * INPUT_SPREAD, persistent=False)
+
+    def forward(self, patches: Tensor) -> Tensor:
+        if patches.shape[-1] != self.size:
+            patches = F.interpolate(patches, self.size, mode="bilinear", antialias=True)
+        return patches * self.mask
 
 
 def frozen(stage: nn.Module) -> nn.Sequential:

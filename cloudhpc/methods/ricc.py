@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from cloudhpc.errors import require
-from cloudhpc.methods.autoencoder import SIZE, Autoencoder, frozen
+from cloudhpc.methods.autoencoder import Autoencoder, Disc, shrink
+from cloudhpc.methods.ricc_features import DecoderFeatures, PooledFeatures
 from cloudhpc.ops.restoration import MOST_ANGLES, restoration_loss, rotate
 from cloudhpc.training.method import Method, TrainSettings
 from cloudhpc.training.schedules import cosine
 
-INPUT_SPREAD = 0.25  # the published inputs' deviation, which its loss weights and learning rate suit
 ANGLES_PER_PASS = 4  # more are recomputed in the backward pass instead of being held in memory
 
 
@@ -42,7 +42,7 @@ class Ricc(Method):
     presets: ClassVar = {
         "paper": RiccSettings(),
         "small": RiccSettings(
-            steps=600, batch_size=16, learning_rate=2e-3, optimizer="adam", width=16, feature="pooled"
+            steps=1200, batch_size=32, learning_rate=3e-3, optimizer="adam", width=8, feature="pooled"
         ),
     }
 
@@ -50,7 +50,7 @@ class Ricc(Method):
         super().__init__(settings, patch_shape)
         self.disc = Disc(patch_shape[-1])
         self.network = Autoencoder(patch_shape[0], settings.width)
-        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.to(memory_format=torch.channels_last)
 
     def forward(self, patches: Tensor, random: torch.Generator) -> dict[str, Tensor]:
         settings, images = self.settings, self.disc(patches)
@@ -97,63 +97,12 @@ class Ricc(Method):
 
     def make_encoder(self) -> nn.Module:
         kind = PooledFeatures if self.settings.feature == "pooled" else DecoderFeatures
-        return kind(self.disc, self.network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return kind(self.disc, self.network).to(memory_format=torch.channels_last)
 
-    def standardises_features(self) -> bool:
-        return self.settings.feature == "pooled"
+    def feature_weights(self) -> np.ndarray | None:
+        return PooledFeatures.weights(self.settings.width) if self.settings.feature == "pooled" else None
 
 
 def _mismatch(outputs: Tensor, restored: Tensor) -> Tensor:
     """Summed over the angles of outputs(angle, batch, channel, y, x)."""
     return (outputs - restored).square().sum() / restored.numel()
-
-
-def shrink(images: Tensor) -> Tensor:
-    return F.avg_pool2d(images, images.shape[-1] // SIZE).contiguous(memory_format=torch.channels_last)
-
-
-class Disc(nn.Module):
-    """Keeps the disc that stays inside a patch at any angle, at a size that the network's divides."""
-
-    mask: Tensor
-
-    def __init__(self, stored_size: int) -> None:
-        super().__init__()
-        self.size = SIZE * min(max(stored_size // SIZE, 1), 4)
-        offsets = torch.arange(self.size, device="cpu") - (self.size - 1) / 2
-        # The rim fades over one pixel: a stepped one would tell the network the angle.
-        inside = (self.size / 2 - torch.hypot(offsets[:, None], offsets)).clamp(0, 1)
-        self.register_buffer("mask", inside * INPUT_SPREAD, persistent=False)
-
-    def forward(self, patches: Tensor) -> Tensor:
-        if patches.shape[-1] != self.size:
-            patches = F.interpolate(patches, self.size, mode="bilinear", antialias=True)
-        return patches * self.mask
-
-
-class DecoderFeatures(nn.Module):
-    """AICCA's: the activation after the third transposed convolution."""
-
-    def __init__(self, disc: Disc, network: Autoencoder) -> None:
-        super().__init__()
-        stages = [frozen(stage) for stage in (*network.encoder, *network.decoder[:3])]
-        self.disc, self.layers = disc, nn.Sequential(*stages[:-1], stages[-1][:2])
-
-    def forward(self, patches: Tensor) -> Tensor:
-        return self.layers(shrink(self.disc(patches))).permute(0, 2, 3, 1).flatten(1)
-
-
-class PooledFeatures(nn.Module):
-    """The mean and deviation over space of each encoder channel: what lies in a patch, and not where."""
-
-    def __init__(self, disc: Disc, network: Autoencoder) -> None:
-        super().__init__()
-        self.disc, self.stages = disc, nn.ModuleList(map(frozen, network.encoder))
-
-    def forward(self, patches: Tensor) -> Tensor:
-        maps, statistics = shrink(self.disc(patches)), []
-        for stage in self.stages:
-            maps = stage(maps)
-            mean = maps.mean(dim=(2, 3), keepdim=True)
-            statistics += [mean.flatten(1), (maps - mean).square_().mean(dim=(2, 3)).sqrt_()]
-        return torch.cat(statistics, dim=1)

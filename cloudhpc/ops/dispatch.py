@@ -34,7 +34,7 @@ def stream_of(tensor: torch.Tensor) -> int:
 
 
 def capsules(*tensors: torch.Tensor) -> list[Any]:
-    """Bare DLPack capsules. Unlike __dlpack__ they synchronise nothing: kernels run on the caller's stream."""
+    """Bare DLPack capsules. Unlike __dlpack__ they don't synchronise: kernels use the caller's stream."""
     return [to_dlpack(tensor) for tensor in tensors]
 
 

@@ -74,12 +74,12 @@ def cluster(
     require(os.access(path.parent, os.W_OK) and not path.is_dir(), f"{path}: can't be written")
     if len(chosen) < len(patches):
         log.warning(
-            f"Clustering a random sample of {len(chosen):,} of the {len(patches):,} patches (see --max-patches)"
+            f"Clustering a random sample of {len(chosen):,} of the {len(patches):,} patches (--max-patches)"
         )
 
     embedder = Embedder(recipe, weights, target)
     features = _embed(embedder, patches, chosen)
-    mean, std = _standardise(features) if embedder.standardises else (np.float32([0]), np.float32([1]))
+    mean, std = _standardise(features, embedder.feature_weights)
     linkage = _tree(features, Path(run) / "trees" / f"{digest_of(provenance, {})}.npy", target)
     distinct = 1 + np.count_nonzero(linkage[:, 2])
     require(k <= distinct, f"k is {k}, but the patches have only {distinct} distinct features")
@@ -125,11 +125,13 @@ def _embed(embedder: Embedder, store: PatchStore, chosen: np.ndarray) -> np.ndar
     return features
 
 
-def _standardise(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """In place."""
+def _standardise(features: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """In place. Returns what was subtracted, and what it was then divided by."""
+    if weights is None:
+        return np.zeros(1, np.float32), np.ones(1, np.float32)
     mean, std = features.mean(axis=0, dtype=float).astype(np.float32), features.std(axis=0, dtype=float)
     # A nearly constant feature would otherwise have its rounding noise blown up.
-    std = np.maximum(std, 1e-3 * std.mean() or 1).astype(np.float32)
+    std = (np.maximum(std, 1e-3 * std.mean() or 1) / weights).astype(np.float32)
     features -= mean
     features /= std
     return mean, std

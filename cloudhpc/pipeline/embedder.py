@@ -24,7 +24,7 @@ class Embedder:
             {name: torch.from_numpy(weight) for name, weight in weights.items()}, assign=True
         )
         self.encoder = method.make_encoder().to(device)
-        self.standardises = method.standardises_features()
+        self.feature_weights = method.feature_weights()
         self.recipe, self.device = recipe, device
         self.batch_size = BATCH_SIZES[device.type]
 

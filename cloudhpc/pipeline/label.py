@@ -57,7 +57,7 @@ def label(
             due = [granule for granule in granules if granule.key not in finished]
             summary = Summary(len(granules), len(granules) - len(due))
             log.info(
-                f"Labelling {len(due):,} of {len(granules):,} granules; ranks: {ranks.ranks}, device: {target.type}"
+                f"To do: {len(due):,} of {len(granules):,} granules; ranks: {ranks.ranks}, on {target.type}"
             )
             outcomes = ranks.map(partial(_Labeller, loaded, device), due, LARGEST_GROUP)
             with Progress("Labelling", len(due), "granule") as progress:
@@ -105,8 +105,8 @@ class _Labeller:
             torch.cuda.set_device(target)
         self.sensor, self.scaling = restore(model.recipe.source), model.recipe.scaling
         self.embedder = Embedder(model.recipe, model.weights, target)
-        arrays = (model.feature_mean, model.feature_std, model.centroids)
-        self.mean, self.std, self.centroids = (torch.from_numpy(array).to(target) for array in arrays)
+        arrays = (model.feature_mean, model.feature_scale, model.centroids)
+        self.mean, self.scale, self.centroids = (torch.from_numpy(array).to(target) for array in arrays)
 
     def __call__(self, granules: Sequence[Granule]) -> list[_Labelled | Failure]:
         outcomes: list[_Labelled | Failure] = []
@@ -122,7 +122,7 @@ class _Labeller:
 
         # Nothing is read back until the group ends, so a GPU computes while the next granule is decoded.
         batches = [
-            two_nearest(features.sub_(self.mean).div_(self.std), self.centroids)
+            two_nearest(features.sub_(self.mean).div_(self.scale), self.centroids)
             for features in self.embedder.features(pieces())
         ]
         if not batches:

@@ -57,7 +57,7 @@ def train(
         if run.checkpoint.exists():
             stored = run.read_header()
             wanted = {"method": method, "store": patches.fingerprint, "settings": asdict(resolved)}
-            stored["settings"] |= {key: wanted["settings"][key] for key in FREE_TO_CHANGE}
+            stored["settings"] |= {key: getattr(resolved, key) for key in FREE_TO_CHANGE}
             require_same(out, {key: stored[key] for key in wanted}, wanted)
             scaling = Recipe.parse(stored).scaling
         else:
@@ -71,7 +71,7 @@ def train(
             network = kind(resolved, recipe.patch_shape)
         weights = sum(weight.numel() for weight in network.parameters())
         log.info(
-            f"Training {method} ({weights:,} weights) on {len(patches):,} patches for {steps:,} steps, on {target}"
+            f"Training {method} on {target}: {weights:,} weights, {len(patches):,} patches, {steps:,} steps"
         )
         fit(network, batches, steps, run, target)
     return run.folder

@@ -106,7 +106,7 @@ def _npy(path: str, _: str | None) -> Iterator[Opened]:
 
 @contextmanager
 def _npz(path: str, variable: str | None) -> Iterator[Opened]:
-    with np.lib.npyio.NpzFile(path) as archive:
+    with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
         arrays = {name: archive[name] for name in archive if not variable or name == variable}
         name = _pick({name: arrays[name].ndim if name in arrays else 0 for name in archive}, variable)
         yield arrays[name], None, archive

@@ -63,7 +63,7 @@ class Arrays(Sensor):
         raise errors[0]
 
     def granules(self, paths: Sequence[str]) -> list[Granule]:
-        found = {}
+        found: dict[str, str] = {}
         for path in paths:
             real_path, starts = Path(path).resolve(), range(1)
             if READERS[Path(path).suffix.lower()] in SLICEABLE:

@@ -17,7 +17,7 @@ from cloudhpc.store.run import Recipe
 
 KIND, VERSION = "model", 1
 NETWORK = "network."
-ARRAYS = ("centroids", "feature_mean", "feature_std", "class_sizes", "linkage")
+ARRAYS = ("centroids", "feature_mean", "feature_scale", "class_sizes", "linkage")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Model:
     weights: dict[str, np.ndarray]
     centroids: np.ndarray  # (k, features); row i is class i + 1
     feature_mean: np.ndarray
-    feature_std: np.ndarray
+    feature_scale: np.ndarray
     class_sizes: np.ndarray  # among the clustered patches
     linkage: np.ndarray
     provenance: dict[str, Any]
@@ -67,5 +67,5 @@ class Model:
 def digest_of(description: Any, arrays: dict[str, np.ndarray]) -> str:
     digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
     for name in sorted(arrays):
-        digest.update(np.ascontiguousarray(arrays[name]))
+        digest.update(np.ascontiguousarray(arrays[name]).data)
     return digest.hexdigest()[:16]

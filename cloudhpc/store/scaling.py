@@ -44,7 +44,7 @@ class Scaling:
         if platform in self.mean:
             return None
         known = " and ".join(self.mean)
-        return f"there is no channel scaling for {platform}, only for {known}: train on a store with {platform} patches"
+        return f"there is no channel scaling for {platform}, only for {known}: train on both platforms"
 
     def apply(self, pixels: np.ndarray, platforms: np.ndarray) -> np.ndarray:
         """(value - mean) / std, with nothing clipped."""

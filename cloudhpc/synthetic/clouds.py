@@ -22,7 +22,7 @@ class Regime(NamedTuple):
 
 # The two kinds of cells differ in texture alone.
 REGIMES = [
-    Regime("deep convection", 70, 1, -2.0, 20, 200, 30),
+    Regime("deep convection", 70, 1, -5.0, 8, 200, 30),
     Regime("cirrus streaks", 30, 4, -1.2, 1.2, 300, 25),
     Regime("small cells", 14, 1, -0.7, 12, 850, 12),
     Regime("large cells", 44, 1, -0.7, 12, 850, 12),

@@ -101,7 +101,7 @@ def simulate(scene: Scene) -> Products:
 
 
 def write(scene: Scene, folder: Path, products: Products | None = None, deflate: int = 1) -> list[Path]:
-    """Into NASA's product trees under `folder`. deflate is zlib's level, and 0 leaves the data uncompressed."""
+    """Into NASA's product trees under `folder`. deflate is zlib's level, or 0 for no compression."""
     paths = []
     for product, fields in (products or simulate(scene)).items():
         name = scene.file_name(product)

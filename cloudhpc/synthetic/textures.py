@@ -6,7 +6,7 @@ import numpy as np
 def pattern(
     random: np.random.Generator, shape: tuple[int, int], wavelength: float, elongation: float = 1.0
 ) -> np.ndarray:
-    """A Gaussian field of unit variance, with cells `wavelength` pixels apart, stretched in a random direction.
+    """A unit Gaussian field, with cells `wavelength` pixels apart, stretched in a random direction.
 
     Every pattern has the same distribution of values, so they differ in texture alone.
     """

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -51,6 +52,6 @@ class Method(nn.Module, ABC):
     def make_encoder(self) -> nn.Module:
         """A frozen module from patches to (batch, features), in which no patch affects another."""
 
-    def standardises_features(self) -> bool:
-        """Whether the features have unlike scales, which clustering should even out."""
-        return False
+    def feature_weights(self) -> np.ndarray | None:
+        """For features of unlike scales: the deviation that clustering should give each."""
+        return None

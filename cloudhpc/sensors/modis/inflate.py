@@ -54,7 +54,7 @@ class Stream:
             return self.inflater.decompress(next(self.input) if self.inflater.needs_input else b"", most)
         except (StopIteration, EOFError):
             raise DamagedStreamError("its compressed data end early") from None
-        except igzip_lib.IsalError as error:
+        except igzip_lib.IsalError as error:  # type: ignore[misc]
             raise DamagedStreamError(f"its compressed data don't check out ({error})") from None
 
     @staticmethod

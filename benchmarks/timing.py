@@ -1,0 +1,34 @@
+"""Rivals take turns, so that a busy moment on the machine falls on all of them."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+HEADER = "| Job | cloudhpc | Peer | Peer's time | Ratio |\n|---|---|---|---|---|"
+
+Times = dict[str, list[float]]
+
+
+def race(rivals: Mapping[str, Callable[[], object]], rounds: int) -> Times:
+    times: Times = {name: [] for name in rivals}
+    for _ in range(rounds):
+        for name, rival in rivals.items():
+            start = time.perf_counter()
+            rival()
+            times[name].append(time.perf_counter() - start)
+    return times
+
+
+def spread(seconds: list[float]) -> str:
+    """The median, then the least and the most."""
+    scale, unit = (1, "s") if statistics.median(seconds) >= 1 else (1000, "ms")
+    middle, low, high = (f"{summary(seconds) * scale:.3g}" for summary in (statistics.median, min, max))
+    return f"{middle} {unit} ({low}-{high})"
+
+
+def report(job: str, times: Times, ours: str = "cloudhpc") -> None:
+    """One line of the table, against the fastest peer."""
+    medians = {name: statistics.median(seconds) for name, seconds in times.items()}
+    peer = min(medians.keys() - {ours}, key=medians.__getitem__)
+    ratio = medians[peer] / medians[ours]
+    print(f"| {job} | {spread(times[ours])} | {peer} | {spread(times[peer])} | {ratio:.1f}x |", flush=True)
