@@ -48,7 +48,7 @@ def write_inputs(rgb: np.ndarray, folder: Path, seed: int) -> None:
         for patch, angle in zip(held_out, turn, strict=True)
     ]
     shuffled = random.permutation(held_out.reshape(len(held_out), -1, 3), axis=1).reshape(held_out.shape)
-    sets = {"training": training, "upright": held_out, "rotated": rotated, "shuffled": shuffled}
+    sets = {"training": training, "upright": held_out, "rotated": np.stack(rotated), "shuffled": shuffled}
     for name, values in sets.items():
         np.save(folder / f"{name}.npy", values)
     fields = [pattern(random, (128, 128), wavelength) for wavelength in (12, 24, 48) for _ in range(40)]

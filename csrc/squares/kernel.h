@@ -69,25 +69,25 @@ template <class T> void shrink(const Squares<T>& squares, int factor, float* out
     });
 }
 
-// out(square) = the valid pixels' count, mean and standard deviation.
+// out(square) = the valid pixels' count, mean and standard deviation. T has at most 16 bits.
 template <class T> void moments(const Squares<T>& squares, double* out) {
     const int size = squares.size;
     parallel_for(squares.count, [&](auto, int64_t square) {
         const Validity is_valid(squares.packing);
         int count = 0;
-        double sum = 0, squared = 0;  // exact for 16-bit values
+        int64_t sum = 0, squared = 0;
         for (int y = 0; y < size; ++y) {
             const T* row = squares.row(square, y);
-#pragma omp simd reduction(+ : count, sum, squared)
+            int row_sum = 0;
             for (int x = 0; x < size; ++x) {
-                const bool good = is_valid(row[x]);
-                const double value = good ? float(row[x]) : 0.0f;
+                const int good = is_valid(row[x]), value = row[x] & -good;
                 count += good;
-                sum += value;
-                squared += value * value;
+                row_sum += value;
+                squared += uint32_t(value) * uint32_t(value);
             }
+            sum += row_sum;
         }
-        const double mean = sum / count, variance = squared / count - mean * mean;
+        const double mean = double(sum) / count, variance = double(squared) / count - mean * mean;
         out[3 * square] = count;
         out[3 * square + 1] = squares.packing.scale * (mean - squares.packing.offset);
         out[3 * square + 2] = std::abs(squares.packing.scale) * std::sqrt(variance < 0 ? 0 : variance);
