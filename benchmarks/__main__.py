@@ -16,9 +16,7 @@ parser.add_argument("--rounds", type=int, default=3, help="of labelling")
 arguments = parser.parse_args()
 
 gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
-print(
-    f"torch {torch.__version__}, {torch.get_num_threads()} threads, {gpu}. Medians (least-most).\n\n{HEADER}"
-)
+print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, {gpu}. Medians (least-most).\n\n{HEADER}")
 if arguments.only != "kernels":
     from benchmarks import labelling  # here, because GPU machines may lack pyhdf
 

@@ -56,9 +56,7 @@ def write_inputs(rgb: np.ndarray, folder: Path, seed: int) -> None:
 
 
 def features_of(model: Model, folder: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
-    cloudhpc.patches(
-        folder / f"{name}.npy", folder / "probe.h5", overwrite=True, **model.recipe.source["rules"]
-    )
+    cloudhpc.patches(folder / f"{name}.npy", folder / "probe.h5", overwrite=True, **model.recipe.source["rules"])
     store = PatchStore(folder / "probe.h5")
     embedder = Embedder(model.recipe, model.weights, torch.device("cpu"))
     features = torch.cat(list(embedder.features([(store.pixels[:], store.platforms)]))).numpy()
@@ -68,18 +66,14 @@ def features_of(model: Model, folder: Path, name: str) -> tuple[np.ndarray, np.n
 def measure(folder: Path, feature: str) -> dict[str, Any]:
     """For the store and the run in `folder`."""
     path = folder / "model.safetensors"
-    model = cloudhpc.cluster(
-        folder / "patches.h5", folder / "run", path, k=K, feature=feature, overwrite=True
-    )
+    model = cloudhpc.cluster(folder / "patches.h5", folder / "run", path, k=K, feature=feature, overwrite=True)
 
     def labels(name: str) -> np.ndarray:
         cloudhpc.label(folder / f"{name}.npy", path, folder / "atlas", overwrite=True)
         return pd.read_parquet(folder / "atlas")["label"].to_numpy()
 
     upright = labels("upright")
-    (features, colours), (held_out, held_out_colours) = (
-        features_of(model, folder, n) for n in ("training", "upright")
-    )
+    (features, colours), (held_out, held_out_colours) = (features_of(model, folder, n) for n in ("training", "upright"))
     cubic = PolynomialFeatures(3).fit_transform
     guess = LinearRegression().fit(cubic(colours / 255.0), features).predict(cubic(held_out_colours / 255.0))
     textures = AgglomerativeClustering(3).fit_predict(features_of(model, folder, "textures")[0])
@@ -110,11 +104,9 @@ def main() -> None:
                 train(Path(scratch), seed=seed, **settings)
                 for feature in ("decoder", "pooled"):
                     rows.append({"network": name, "feature": feature, **measure(Path(scratch), feature)})
-                    print(f"seed {seed}", rows[-1], flush=True)
+                    print(f"seed {seed}", *rows[-1].values(), flush=True)
     table = pd.DataFrame(rows).groupby(["feature", "network"], sort=False)
-    print(
-        table.agg(lambda values: f"{values.mean():.3f} ({values.min():.2f}-{values.max():.2f})").to_string()
-    )
+    print(table.agg(lambda values: f"{values.mean():.3f} ({values.min():.2f}-{values.max():.2f})").to_string())
 
 
 if __name__ == "__main__":

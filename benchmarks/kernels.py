@@ -9,14 +9,12 @@ from sklearn.cluster import ward_tree
 
 from benchmarks.timing import race, report
 from cloudhpc.clustering import ward
-from cloudhpc.ops import nearest_centroid, restoration, restoration_loss
+from cloudhpc.ops import dino, dino_loss, nearest_centroid, restoration, restoration_loss
 
 ROUNDS = 15
 
 
-def compare(
-    job: str, device: torch.device, rivals: Mapping[str, Callable[[], torch.Tensor]]
-) -> list[torch.Tensor]:
+def compare(job: str, device: torch.device, rivals: Mapping[str, Callable[[], torch.Tensor]]) -> list[torch.Tensor]:
     """Returns each rival's answer, from a first call that isn't timed."""
 
     def finished(rival: Callable[[], torch.Tensor]) -> torch.Tensor:
@@ -55,6 +53,19 @@ def restoration_step(device: torch.device, side: int, angles: int) -> None:
     torch.testing.assert_close(*compare(job, device, rivals), atol=1e-9, rtol=1e-2)
 
 
+def dino_step(device: torch.device, batch: int, width: int) -> None:
+    student, teacher = (torch.rand(2, batch, width, device=device).requires_grad_(grad) for grad in (True, False))
+    center = teacher.mean(dim=(0, 1))
+
+    def gradient(loss: Callable) -> torch.Tensor:
+        return torch.autograd.grad(loss(student, teacher, center)[0], student)[0]
+
+    peer = torch.compile(dino.definition, dynamic=False)
+    rivals = {"cloudhpc": partial(gradient, dino_loss), "`torch.compile`": partial(gradient, peer)}
+    job = f"`dino_loss` and gradient, 2 x {batch} x {width:,}"
+    torch.testing.assert_close(*compare(job, device, rivals), atol=1e-8, rtol=1e-3)
+
+
 def tree(device: torch.device, rows: int, dims: int) -> None:
     x = np.random.default_rng(0).standard_normal((rows, dims), np.float32)
     trees: dict[str, np.ndarray] = {}
@@ -73,4 +84,6 @@ def main() -> None:
         nearest(device, *sizes)
     for side, angles in [(32, 12), (64, 72)]:
         restoration_step(device, side, angles)
+    for batch, width in [(128, 8192), (64, 65_536)]:
+        dino_step(device, batch, width)
     tree(device, 8000, 2048)

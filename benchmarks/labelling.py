@@ -29,9 +29,7 @@ def prepare(folder: Path) -> tuple[Path, Path]:
     for number, own in enumerate(MIX):
         platform = ("Terra", "Aqua")[number % 2]
         scene = Scene(datetime(2019, 7, 1, number), platform, seed=100 + number, **own)
-        for path, product in zip(
-            write(scene, folder / "originals", deflate=5), ("021KM", "06_L2"), strict=True
-        ):
+        for path, product in zip(write(scene, folder / "originals", deflate=5), ("021KM", "06_L2"), strict=True):
             for copy in range(COPIES):
                 link = granules / replace(scene, start=scene.start + timedelta(days=copy)).file_name(product)
                 link.parent.mkdir(exist_ok=True)
@@ -56,17 +54,7 @@ def require_same_answer(ours: pd.DataFrame, theirs: pd.DataFrame) -> None:
 def main(folder: Path, rounds: int) -> None:
     granules, model = prepare(folder)
     atlas, table = folder / "atlas", folder / "plain.parquet"
-    ours = [
-        BIN / "cloudhpc-label",
-        granules,
-        "--model",
-        model,
-        "--out",
-        atlas,
-        "--overwrite",
-        "--device",
-        "cpu",
-    ]
+    ours = [BIN / "cloudhpc-label", granules, "--model", model, "--out", atlas, "--overwrite", "--device", "cpu"]
     plain = [sys.executable, Path(__file__).with_name("plain_label.py"), granules, model, table]
     cores = sorted(os.sched_getaffinity(0))
 

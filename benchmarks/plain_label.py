@@ -44,9 +44,7 @@ def radiances(path: Path, bands: tuple[int, ...], keep: np.ndarray) -> np.ndarra
             place = attributes["band_names"].split(",").index(str(band))
             counts = tiles(sds[place])[keep].astype(np.float32)
             counts[counts > 32767] = np.nan
-            planes.append(
-                (counts - attributes["radiance_offsets"][place]) * attributes["radiance_scales"][place]
-            )
+            planes.append((counts - attributes["radiance_offsets"][place]) * attributes["radiance_scales"][place])
     return np.stack(planes, axis=1)
 
 
@@ -69,7 +67,7 @@ def properties(cloud: SD, keep: np.ndarray) -> dict[str, np.ndarray]:
 
 def features(x: torch.Tensor, tensors: dict[str, torch.Tensor]) -> torch.Tensor:
     def pair(layer: str, first: str = "weight", second: str = "bias") -> tuple[torch.Tensor, torch.Tensor]:
-        return tensors[f"network.network.{layer}.{first}"], tensors[f"network.network.{layer}.{second}"]
+        return tensors[f"network.{layer}.{first}"], tensors[f"network.{layer}.{second}"]
 
     def conv(x: torch.Tensor, layer: str, stride: int = 1) -> torch.Tensor:
         return F.conv2d(x, *pair(layer), stride, 1)

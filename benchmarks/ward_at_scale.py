@@ -16,9 +16,7 @@ LATENT = 64  # learned features vary along far fewer directions than they have
 def main() -> None:
     random = np.random.default_rng(0)
     planted = random.integers(K, size=ROWS)
-    latent = (random.normal(size=(K, LATENT))[planted] + random.normal(size=(ROWS, LATENT))).astype(
-        np.float32
-    )
+    latent = (random.normal(size=(K, LATENT))[planted] + random.normal(size=(ROWS, LATENT))).astype(np.float32)
     x = latent @ random.standard_normal((LATENT, FEATURES), np.float32)
     np.maximum(x, 0, out=x)
     start = time.perf_counter()

@@ -7,8 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cloudhpc.errors import CloudhpcError
+    from cloudhpc.errors import CloudhpcError, Stopped
     from cloudhpc.pipeline.cluster import cluster
+    from cloudhpc.pipeline.embed import embed
     from cloudhpc.pipeline.label import label
     from cloudhpc.pipeline.patches import patches
     from cloudhpc.pipeline.train import train
@@ -16,13 +17,15 @@ if TYPE_CHECKING:
     from cloudhpc.selftest.doctor import doctor
 
 __version__ = "0.1.0.dev0"
-__all__ = ["CloudhpcError", "cluster", "demo", "doctor", "label", "patches", "train"]
+__all__ = ["CloudhpcError", "Stopped", "cluster", "demo", "doctor", "embed", "label", "patches", "train"]
 
 _HOMES = {
     "CloudhpcError": "errors",
+    "Stopped": "errors",
     "cluster": "pipeline.cluster",
     "demo": "selftest.demo",
     "doctor": "selftest.doctor",
+    "embed": "pipeline.embed",
     "label": "pipeline.label",
     "patches": "pipeline.patches",
     "train": "pipeline.train",

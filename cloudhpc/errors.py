@@ -1,4 +1,4 @@
-"""The two errors that users see as one line, with no traceback."""
+"""The errors that users see as one line, with no traceback."""
 
 
 class CloudhpcError(Exception):
@@ -15,6 +15,10 @@ class InputError(CloudhpcError):
 
     def __str__(self) -> str:
         return f"{self.path}: {self.cause}"
+
+
+class Stopped(CloudhpcError):
+    """A signal asked training to stop, and it has saved. The same call resumes it."""
 
 
 def require(condition: object, message: str) -> None:

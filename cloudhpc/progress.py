@@ -25,12 +25,7 @@ class Progress:
         self.bar = None
         if log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
             self.bar = tqdm(
-                desc=title,
-                total=total,
-                unit=unit,
-                initial=done,
-                dynamic_ncols=True,
-                delay=SECONDS_WORTH_A_LINE,
+                desc=title, total=total, unit=unit, initial=done, dynamic_ncols=True, delay=SECONDS_WORTH_A_LINE
             )
 
     def __enter__(self) -> Self:

@@ -62,13 +62,15 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[st
         old, new = stored.get(key), wanted.get(key)
         if isinstance(old, Mapping) and isinstance(new, Mapping):
             found += differences(old, new)
-        elif old != (list(new) if isinstance(new, tuple) else new):
+        elif _as_stored(old) != _as_stored(new):
             found.append(f"{key} was {old}, now {new}")
     return found
 
 
+def _as_stored(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
+
+
 def require_same(path: PathArg, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
     if changed := differences(stored, wanted):
-        raise InputError(
-            path, f"holds other work ({'; '.join(changed)}). Choose another --out, or add --overwrite"
-        )
+        raise InputError(path, f"holds other work ({'; '.join(changed)}). Choose another --out, or add --overwrite")

@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 #include <omp.h>
 
+#include "dino_loss/kernel.h"
 #include "nearest_centroid/kernel.h"
 #include "restoration_loss/kernel.h"
 #include "squares/kernel.h"
@@ -13,6 +14,15 @@
 
 namespace nb = nanobind;
 using namespace cloudhpc;
+
+template <> struct nb::detail::dtype_traits<Float16> {
+    static constexpr dlpack::dtype value{uint8_t(dlpack::dtype_code::Float), 16, 1};
+    static constexpr auto name = const_name("float16");
+};
+template <> struct nb::detail::dtype_traits<BFloat16> {
+    static constexpr dlpack::dtype value{uint8_t(dlpack::dtype_code::Bfloat), 16, 1};
+    static constexpr auto name = const_name("bfloat16");
+};
 
 namespace {
 
@@ -33,12 +43,13 @@ template <class A> bool has_shape(const A& array, std::initializer_list<size_t> 
     return std::equal(shape.begin(), shape.end(), array.shape_ptr());
 }
 
-template <class Job, class First, class... Rest>
+template <bool HasCpuKernel = true, class Job, class First, class... Rest>
 void run(const Job& job, [[maybe_unused]] uintptr_t stream, const First& first, const Rest&... rest) {
     require(((rest.device_type() == first.device_type() && rest.device_id() == first.device_id()) && ...),
             "the arrays are on different devices");
     nb::gil_scoped_release unlocked;
-    if (first.device_type() == nb::device::cpu::value) return run_cpu(job);
+    if constexpr (HasCpuKernel)
+        if (first.device_type() == nb::device::cpu::value) return run_cpu(job);
 #ifdef CLOUDHPC_CUDA_ARCHS
     if (first.device_type() == nb::device::cuda::value) return run_cuda(job, Stream{first.device_id(), stream});
 #endif
@@ -82,6 +93,43 @@ void bind_restoration_loss(nb::module_& module) {
         },
         exact("restored"), exact("images"), exact("errors"), exact("loss"), exact("best"), exact("gradient"),
         nb::arg("stream"));
+}
+
+template <class T>
+DinoInputs<T> dino_inputs(const Array<const T, 3>& student, const Array<const T, 3>& teacher,
+                          const Array<const float, 1>& center, const Array<float, 2>& softmax, double student_temp,
+                          double teacher_temp) {
+    const size_t views = student.shape(0), teachers = teacher.shape(0), batch = student.shape(1), width = center.size();
+    require(teacher.size() && views > 1 && teachers <= views && views < INT32_MAX, "wrong number of views");
+    require(student.shape(2) == width && has_shape(teacher, {teachers, batch, width}), "the logits don't match");
+    require(has_shape(softmax, {(views + teachers) * batch, 2}), "wrong output size");
+    return {student.data(), teacher.data(), center.data(),    int(views),       int(teachers),
+            int64_t(batch), int64_t(width), float(1 / student_temp), float(1 / teacher_temp),
+            reinterpret_cast<Softmax*>(softmax.data())};
+}
+
+template <class T> void bind_dino_loss(nb::module_& module) {
+    constexpr bool on_cpu = std::is_same_v<T, float>;
+    const auto define = [&](const char* name, auto function) {
+        module.def(name, function, exact("student"), exact("teacher"), exact("center"), exact("softmax"), exact("first"),
+                   exact("second"), nb::arg("student_temp"), nb::arg("teacher_temp"), nb::arg("stream"));
+    };
+    define("dino_loss", [](Array<const T, 3> student, Array<const T, 3> teacher, Array<const float, 1> center,
+                           Array<float, 2> softmax, Array<float, 2> losses, Array<float, 1> mean, double student_temp,
+                           double teacher_temp, uintptr_t stream) {
+        const DinoLoss<T> job{dino_inputs(student, teacher, center, softmax, student_temp, teacher_temp), losses.data(),
+                              mean.data()};
+        require(int64_t(losses.size()) == job.teacher_rows() && mean.size() == center.size(), "wrong output size");
+        run<on_cpu>(job, stream, student, teacher, center, softmax, losses, mean);
+    });
+    define("dino_gradient", [](Array<const T, 3> student, Array<const T, 3> teacher, Array<const float, 1> center,
+                               Array<float, 2> softmax, Array<const float, 1> upstream, Array<T, 3> gradient,
+                               double student_temp, double teacher_temp, uintptr_t stream) {
+        const DinoGradient<T> job{dino_inputs(student, teacher, center, softmax, student_temp, teacher_temp),
+                                  upstream.data(), gradient.data()};
+        require(upstream.size() == 1 && gradient.size() == student.size(), "wrong output size");
+        run<on_cpu>(job, stream, student, teacher, center, softmax, upstream, gradient);
+    });
 }
 
 template <class T>
@@ -169,6 +217,9 @@ NB_MODULE(_native, module) {
     bind_nearest_centroid<float>(module);
     bind_nearest_centroid<double>(module);
     bind_restoration_loss(module);
+    bind_dino_loss<float>(module);
+    bind_dino_loss<Float16>(module);
+    bind_dino_loss<BFloat16>(module);
     bind_squares<uint16_t>(module);
     bind_squares<int16_t>(module);
     bind_squares<uint8_t>(module);

@@ -9,11 +9,7 @@ from typer import Argument, Option
 import cloudhpc
 from cloudhpc.cli import display
 
-APP_STYLE: dict[str, Any] = {
-    "add_completion": False,
-    "pretty_exceptions_enable": False,
-    "rich_markup_mode": None,
-}
+APP_STYLE: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
 app = typer.Typer(no_args_is_help=True, **APP_STYLE)
 
 Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders, quoted globs or @list.txt.")]
@@ -21,6 +17,12 @@ Store = Annotated[Path, Argument(help="A patch store.")]
 Config = Annotated[Path | None, Option(help="A TOML file of settings.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default a GPU, if there is one.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is at --out instead of resuming it.")]
+Region = Annotated[
+    tuple[float, float, float, float] | None,
+    Option(metavar="SOUTH NORTH WEST EAST", help="GOES: in degrees. By default the paper's, or the model's."),
+]
+Stride = Annotated[int | None, Option(help="Pixels between patches. By default the size.")]
+Feature = Annotated[str | None, Option(help="Overrides the run's setting of that name.")]
 SampleSeed = Annotated[int, Option(help="Decides the sample.")]
 
 
@@ -44,31 +46,22 @@ def patches(
     sample: Annotated[int | None, Option(help="Keep a uniform random sample of this many patches.")] = None,
     seed: SampleSeed = 0,
     size: Annotated[int | None, Option(help="A patch's side, in the input's pixels.")] = None,
-    stride: Annotated[int | None, Option(help="Pixels between patches. By default the size.")] = None,
+    stride: Stride = None,
     stored_size: Annotated[int | None, Option(help="The side to which patches are area-averaged.")] = None,
     min_cloud_fraction: Annotated[float | None, Option(help="MODIS: 0.3 by default.")] = None,
-    variable: Annotated[str | None, Option(help="Arrays: which one to read from each file.")] = None,
+    region: Region = None,
+    site: Annotated[tuple[float, float] | None, Option(metavar="LAT LON", help="GOES: the fixed crop.")] = None,
+    crops: Annotated[int | None, Option(help="GOES: random crops in each scene.")] = None,
+    variable: Annotated[str | None, Option(help="GOES and arrays: which one to read from each file.")] = None,
     layout: Annotated[str | None, Option(help="Arrays: yx, nyx, cyx, yxc, ncyx or nyxc.")] = None,
     config: Config = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Cut granules, arrays or images into a patch store. Runs under MPI too."""
-    rules = {
-        "size": size,
-        "stride": stride,
-        "stored_size": stored_size,
-        "min_cloud_fraction": min_cloud_fraction,
-    }
+    rules: dict[str, Any] = {"size": size, "stride": stride, "stored_size": stored_size, "variable": variable}
+    rules |= {"min_cloud_fraction": min_cloud_fraction, "region": region, "site": site, "crops": crops}
     summary = cloudhpc.patches(
-        inputs,
-        out,
-        sample=sample,
-        seed=seed,
-        config=config,
-        overwrite=overwrite,
-        variable=variable,
-        layout=layout,
-        **rules,
+        inputs, out, sample=sample, seed=seed, config=config, overwrite=overwrite, layout=layout, **rules
     )
     display.summary(summary, "cut", f"{out} holds {summary.patches:,} patches")
     raise typer.Exit(summary.exit_status)
@@ -76,23 +69,30 @@ def patches(
 
 @app.command()
 def train(
-    method: Annotated[str, Argument(help="ricc.")],
+    method: Annotated[str, Argument(help="ricc, dino or deepcluster.")],
     store: Store,
     out: Annotated[Path, Option(help="The run folder.")],
     preset: Annotated[str, Option(help="paper has the published sizes; small trains in minutes.")] = "paper",
     epochs: Annotated[int | None, Option(help="Passes over the store.")] = None,
     steps: Annotated[int | None, Option(help="The length in steps instead.")] = None,
-    batch_size: Annotated[int | None, Option(help="Patches in a step.")] = None,
+    batch_size: Annotated[int | None, Option(help="Patches in a step, over all ranks.")] = None,
+    classes: Annotated[int | None, Option(help="DeepCluster: how many to learn.")] = None,
+    init: Annotated[str | None, Option(help="Start from a timm model name, or a file of weights.")] = None,
     seed: Annotated[int | None, Option(help="Decides the first weights and the batches.")] = None,
     config: Config = None,
     device: Device = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Train a network on a patch store."""
-    settings = {"epochs": epochs, "steps": steps, "batch_size": batch_size, "seed": seed}
-    cloudhpc.train(
-        method, store, out, preset=preset, config=config, device=device, overwrite=overwrite, **settings
-    )
+    """Train a network on a patch store. Runs under srun, mpirun or torchrun too, and resumes."""
+    settings: dict[str, Any] = {
+        "epochs": epochs,
+        "steps": steps,
+        "batch_size": batch_size,
+        "seed": seed,
+        "init": init,
+        "classes": classes,
+    }
+    cloudhpc.train(method, store, out, preset=preset, config=config, device=device, overwrite=overwrite, **settings)
     display.say(f"The run is in {out}")
 
 
@@ -101,8 +101,9 @@ def cluster(
     store: Store,
     run: Annotated[Path, Option(help="A run folder.")],
     out: Annotated[Path, Option(help="The model file to write.")],
-    k: Annotated[int, Option("-k", help="The number of classes.")] = 42,
-    feature: Annotated[str | None, Option(help="decoder or pooled. By default the run's setting.")] = None,
+    k: Annotated[int | None, Option("-k", help="The number of classes. By default the paper's.")] = None,
+    algorithm: Annotated[str | None, Option(help="ward, kmeans or (for DeepCluster) prototypes.")] = None,
+    feature: Feature = None,
     max_patches: Annotated[int, Option(help="A larger store is sampled.")] = 75_000,
     seed: SampleSeed = 0,
     device: Device = None,
@@ -114,6 +115,7 @@ def cluster(
         run,
         out,
         k=k,
+        algorithm=algorithm,
         feature=feature,
         max_patches=max_patches,
         seed=seed,
@@ -121,7 +123,22 @@ def cluster(
         overwrite=overwrite,
     )
     sizes = model.class_sizes
-    display.say(f"{out} has {k} classes of {sizes.min():,} to {sizes.max():,} patches, from {sizes.sum():,}")
+    display.say(f"{out} has {len(sizes)} classes of {sizes.min():,} to {sizes.max():,} patches, from {sizes.sum():,}")
+
+
+@app.command()
+def embed(
+    store: Store,
+    out: Annotated[Path, Option(help="The NetCDF file to write.")],
+    run: Annotated[Path | None, Option(help="A run folder.")] = None,
+    model: Annotated[Path | None, Option(help="A model file instead, which gives labels too.")] = None,
+    feature: Feature = None,
+    device: Device = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write each patch's features, with its metadata."""
+    cloudhpc.embed(store, out, run=run, model=model, feature=feature, device=device, overwrite=overwrite)
+    display.say(f"The features are in {out}")
 
 
 @app.command()
@@ -129,11 +146,16 @@ def label(
     inputs: Inputs,
     model: Annotated[Path, Option(help="A model file.")],
     out: Annotated[Path, Option(help="The atlas folder.")],
+    region: Region = None,
+    stride: Stride = None,
+    config: Config = None,
     device: Device = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Label an archive into an atlas. Runs under MPI too, and resumes."""
-    summary = cloudhpc.label(inputs, model, out, device=device, overwrite=overwrite)
+    summary = cloudhpc.label(
+        inputs, model, out, config=config, device=device, overwrite=overwrite, region=region, stride=stride
+    )
     display.summary(summary, "labelled", f"Added {summary.patches:,} patches to {out}")
     raise typer.Exit(summary.exit_status)
 
@@ -149,14 +171,16 @@ def doctor() -> None:
 
 @app.command()
 def demo(
-    out: Annotated[Path, Option(help="Where the demo's files go.")] = Path("demo"),
+    sensor: Annotated[str, Option(help="modis trains RICC; goes trains DINO and DeepCluster.")] = "modis",
+    out: Annotated[Path | None, Option(help="Where the files go. By default demo/SENSOR.")] = None,
     ranks: Annotated[int, Option(min=1, help="MPI ranks.")] = 2,
 ) -> None:
-    """Run the whole chain on a simulated MODIS archive, and draw the result."""
-    result = cloudhpc.demo(out, ranks=ranks)
-    display.say(
-        "\nThese data are simulated, not satellite observations.\n"
-        f"On {result.patches:,} patches of granules that it didn't train on, the classes match the planted "
-        f"cloud regimes with an adjusted Rand index of {result.agreement:.2f} (1 is perfect, 0 is chance).\n"
-        f"Atlas:   {result.atlas}\nFigures: {', '.join(map(str, result.figures))}"
-    )
+    """Run the whole chain on a simulated archive, and draw the result."""
+    outcomes = cloudhpc.demo(out, sensor=sensor, ranks=ranks)
+    display.say("\nThese data are simulated, not satellite observations.")
+    for outcome in outcomes:
+        display.say(
+            f"\n{outcome.method}: on {outcome.patches:,} patches of held-out granules, the classes match "
+            f"the planted ones with an adjusted Rand index of {outcome.agreement:.2f} (1 is perfect, 0 is chance).\n"
+            f"Atlas:   {outcome.atlas}\nFigures: {', '.join(map(str, outcome.figures))}"
+        )

@@ -20,11 +20,7 @@ def say(text: str) -> None:
 
 
 def summary(result: "Summary", verb: str, headline: str) -> None:
-    lines = [
-        f"{headline} ({time.time() - result.started:,.1f} s)"
-        if result.exit_status < 2
-        else "Every input failed"
-    ]
+    lines = [f"{headline} ({time.time() - result.started:,.1f} s)" if result.exit_status < 2 else "Every input failed"]
     lines += [f"Granules: {result.granules:,}", f"  {verb}: {result.used:,}"]
     if result.earlier:
         lines.append(f"  already done: {result.earlier:,}")

@@ -1,13 +1,14 @@
 """Entry points: logging, one-line errors and exit statuses."""
 
 import logging
+import os
 import sys
 from collections.abc import Callable
 
 import typer
 
 from cloudhpc.cli import commands
-from cloudhpc.errors import CloudhpcError
+from cloudhpc.errors import CloudhpcError, Stopped
 from cloudhpc.parallel.launcher import launched_rank
 
 log = logging.getLogger("cloudhpc")
@@ -30,6 +31,9 @@ def _run(app: Callable[[], None]) -> None:
     log.propagate = False
     try:
         app()
+    except Stopped as stop:
+        log.warning(stop)
+        sys.exit(os.EX_TEMPFAIL)
     except CloudhpcError as error:
         log.error(f"Error: {error}")
     except OSError as error:

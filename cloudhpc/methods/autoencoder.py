@@ -26,9 +26,7 @@ def _stem(inputs: int, c: int) -> nn.Sequential:
 
 
 def _down(inputs: int, c: int) -> nn.Sequential:
-    return nn.Sequential(
-        _conv(inputs, c, 2), nn.BatchNorm2d(c), _leaky(), _conv(c, c), _leaky(), _conv(c, c), _leaky()
-    )
+    return nn.Sequential(_conv(inputs, c, 2), nn.BatchNorm2d(c), _leaky(), _conv(c, c), _leaky(), _conv(c, c), _leaky())
 
 
 def _up(inputs: int, c: int) -> nn.Sequential:
@@ -41,7 +39,7 @@ class Autoencoder(nn.Module):
 
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
-        widths = [width * 2**level for level in range(5)]
+        self.widths = widths = [width * 2**level for level in range(5)]
         self.encoder = nn.Sequential(_stem(channels, width), *(_down(a, b) for a, b in pairwise(widths)))
         self.decoder = nn.Sequential(*(_up(a, b) for a, b in pairwise(reversed(widths))))
         self.output = nn.Sequential(_conv(width, channels), _leaky())
@@ -62,7 +60,7 @@ class Disc(nn.Module):
     def __init__(self, stored_size: int) -> None:
         super().__init__()
         self.size = SIZE * min(max(stored_size // SIZE, 1), 4)
-        offsets = torch.arange(self.size, device="cpu") - (self.size - 1) / 2
+        offsets = torch.arange(self.size) - (self.size - 1) / 2
         # The rim fades over one pixel: a stepped one would tell the network the angle.
         inside = (self.size / 2 - torch.hypot(offsets[:, None], offsets)).clamp(0, 1)
         self.register_buffer("mask", inside * INPUT_SPREAD, persistent=False)

@@ -1,9 +1,9 @@
 """RICC: an autoencoder that restores every rotation of a patch to one orientation of its own choice."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -12,8 +12,10 @@ from cloudhpc.errors import require
 from cloudhpc.methods.autoencoder import Autoencoder, Disc, shrink
 from cloudhpc.methods.ricc_features import DecoderFeatures, PooledFeatures
 from cloudhpc.ops.restoration import MOST_ANGLES, restoration_loss, rotate
-from cloudhpc.training.method import Method, TrainSettings
-from cloudhpc.training.schedules import cosine
+from cloudhpc.training import fused
+from cloudhpc.training.batches import Batch
+from cloudhpc.training.method import Encoder, Method, Shape, Terms, TrainSettings
+from cloudhpc.training.schedules import Moment, cosine
 
 ANGLES_PER_PASS = 4  # more are recomputed in the backward pass instead of being held in memory
 
@@ -22,6 +24,7 @@ ANGLES_PER_PASS = 4  # more are recomputed in the backward pass instead of being
 class RiccSettings(TrainSettings):
     width: int = 32
     optimizer: Literal["sgd", "adam"] = "sgd"
+    max_gradient_norm: float = 1.0
     angles: int = 72  # 1 gives a plain autoencoder
     invariance_angles: int | Literal["all"] = 1  # drawn anew for each patch at each step
     invariance_weight: float = 32
@@ -30,7 +33,7 @@ class RiccSettings(TrainSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_positive("width", "restoration_weight")
+        self.require_positive("width", "max_gradient_norm", "restoration_weight")
         require(1 <= self.angles <= MOST_ANGLES, f"setting angles must be from 1 to {MOST_ANGLES}")
         require(self.invariance_weight >= 0, "setting invariance_weight must not be negative")
         drawn = self.invariance_angles
@@ -39,6 +42,8 @@ class RiccSettings(TrainSettings):
 
 class Ricc(Method):
     settings: RiccSettings
+    encoder_prefix: ClassVar = "network."
+    default_k: ClassVar = 42
     presets: ClassVar = {
         "paper": RiccSettings(),
         "small": RiccSettings(
@@ -46,15 +51,23 @@ class Ricc(Method):
         ),
     }
 
-    def __init__(self, settings: RiccSettings, patch_shape: tuple[int, int, int]) -> None:
-        super().__init__(settings, patch_shape)
+    def __init__(self, settings: RiccSettings, patch_shape: Shape, patches: int) -> None:
+        super().__init__(settings, patch_shape, patches)
+        self.draws = settings.angles - 1
         self.disc = Disc(patch_shape[-1])
         self.network = Autoencoder(patch_shape[0], settings.width)
         self.network.to(memory_format=torch.channels_last)
 
-    def forward(self, patches: Tensor, random: torch.Generator) -> dict[str, Tensor]:
-        settings, images = self.settings, self.disc(patches)
-        degrees = self._other_angles(len(images), random).to(images.device, non_blocking=True)
+    @classmethod
+    def make_encoder(cls, settings: RiccSettings, patch_shape: Shape, weights: Mapping[str, Tensor]) -> Encoder:
+        with torch.device("meta"):
+            network = Autoencoder(patch_shape[0], settings.width)
+        network.load_state_dict(weights, assign=True)
+        kind = PooledFeatures if settings.feature == "pooled" else DecoderFeatures
+        return kind(Disc(patch_shape[-1]), network).to(memory_format=torch.channels_last)
+
+    def forward(self, batch: Batch) -> Terms:
+        settings, images, degrees = self.settings, self.disc(batch.patches), self._other_angles(batch.noise)
         # Batch norm sees the upright patches together with their first rotations.
         first, rest = degrees[:ANGLES_PER_PASS], degrees[ANGLES_PER_PASS:]
         outputs = self.network(torch.cat([shrink(images), *self._turned(images, first)])).unflatten(
@@ -71,13 +84,10 @@ class Ricc(Method):
         loss = settings.invariance_weight * invariance + settings.restoration_weight * restoration
         return {"loss": loss, "invariance": invariance, "restoration": restoration}
 
-    def _other_angles(self, batch: int, random: torch.Generator) -> Tensor:
+    def _other_angles(self, noise: Tensor) -> Tensor:
         """(draws, batch) degrees: for each patch, distinct angles other than 0."""
-        settings = self.settings
-        shuffled = torch.rand(settings.angles - 1, batch, generator=random).argsort(dim=0) + 1
-        return shuffled[: None if settings.invariance_angles == "all" else settings.invariance_angles] * (
-            360 / settings.angles
-        )
+        drawn, shuffled = self.settings.invariance_angles, noise.T.argsort(dim=0) + 1
+        return shuffled[: None if drawn == "all" else drawn] * (360 / self.settings.angles)
 
     def _turned(self, images: Tensor, degrees: Tensor) -> list[Tensor]:
         return [shrink(rotate(images, angles)) for angles in degrees]
@@ -88,21 +98,14 @@ class Ricc(Method):
         )
 
     def make_optimizer(self) -> torch.optim.Optimizer:
-        kind = torch.optim.SGD if self.settings.optimizer == "sgd" else torch.optim.Adam
-        return kind(self.parameters(), self.settings.learning_rate, fused=True)
+        return (fused.sgd if self.settings.optimizer == "sgd" else fused.adamw)([{"params": [*self.parameters()]}])
 
-    def learning_rate(self, progress: float) -> float:
-        peak = self.settings.learning_rate
-        return peak if self.settings.optimizer == "sgd" else cosine(progress, peak, 0, warmup=0.05)
-
-    def make_encoder(self) -> nn.Module:
-        kind = PooledFeatures if self.settings.feature == "pooled" else DecoderFeatures
-        return kind(self.disc, self.network).to(memory_format=torch.channels_last)
-
-    def feature_weights(self) -> np.ndarray | None:
-        return PooledFeatures.weights(self.settings.width) if self.settings.feature == "pooled" else None
+    def prepare_update(self, optimizer: torch.optim.Optimizer, moment: Moment) -> None:
+        peak, steady = self.settings.learning_rate, self.settings.optimizer == "sgd"
+        optimizer.param_groups[0]["lr"] = peak if steady else cosine(moment.progress, peak, 0, warmup=0.05)
+        nn.utils.clip_grad_norm_(self.parameters(), self.settings.max_gradient_norm)
 
 
 def _mismatch(outputs: Tensor, restored: Tensor) -> Tensor:
     """Summed over the angles of outputs(angle, batch, channel, y, x)."""
-    return (outputs - restored).square().sum() / restored.numel()
+    return (outputs.float() - restored).square().sum() / restored.numel()

@@ -6,13 +6,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cloudhpc.methods.autoencoder import Autoencoder, Disc, frozen, shrink
+from cloudhpc.training.method import Encoder
 
 POOLED_STAGES = 4  # the fifth is 2 x 2, too small to have a texture
 WINDOW_RADIUS = 0.85  # of the disc's, whose rim would pass brightness off as contrast
 LEAST_CONTRAST = 1e-4  # keeps the logarithm of a flat map above rounding noise
 
 
-class DecoderFeatures(nn.Module):
+class DecoderFeatures(Encoder):
     """AICCA's: the activation after the third transposed convolution."""
 
     def __init__(self, disc: Disc, network: Autoencoder) -> None:
@@ -24,18 +25,15 @@ class DecoderFeatures(nn.Module):
         return self.layers(shrink(self.disc(patches))).permute(0, 2, 3, 1).flatten(1)
 
 
-class PooledFeatures(nn.Module):
+class PooledFeatures(Encoder):
     """Each encoder channel's mean, contrast and roughness: what lies in a patch, and not where."""
 
     def __init__(self, disc: Disc, network: Autoencoder) -> None:
         super().__init__()
         self.disc, self.stages = disc, nn.ModuleList(map(frozen, network.encoder[:POOLED_STAGES]))
-
-    @staticmethod
-    def weights(width: int) -> np.ndarray:
-        """Every stage counts the same. The deep ones have most of the channels, and the least texture."""
-        counts = 3 * width * 2 ** np.arange(POOLED_STAGES)
-        return np.repeat(counts**-0.5, counts)
+        # Every stage counts the same. The deep ones have most of the channels, and the least texture.
+        counts = 3 * np.array(network.widths[:POOLED_STAGES])
+        self.weights = np.repeat(counts**-0.5, counts)
 
     def forward(self, patches: Tensor) -> Tensor:
         maps, statistics = shrink(self.disc(patches)), []

@@ -14,10 +14,15 @@ from cloudhpc import _native
 log = logging.getLogger(__name__)
 
 
-@cache
 def has_kernels(device: torch.device) -> bool:
-    if device.type != "cuda":
-        return device.type == "cpu"
+    return _runs_on_gpu(device) if device.type == "cuda" else device.type == "cpu"
+
+
+has_kernels._dynamo_marked_constant = True  # type: ignore[attr-defined]  # as assume_constant_result, less its import
+
+
+@cache
+def _runs_on_gpu(device: torch.device) -> bool:
     if _native.kernels_run_on(device.index):
         return True
     major, minor = torch.cuda.get_device_capability(device)

@@ -28,9 +28,7 @@ def two_nearest(x: torch.Tensor, centroids: torch.Tensor, metric: Metric = "eucl
         raise ValueError(f"metric must be 'euclidean' or 'cosine', not {metric!r}")
     if x.ndim != 2 or centroids.ndim != 2 or x.shape[1] != centroids.shape[1] or not centroids.numel():
         shapes = f"{tuple(x.shape)} and {tuple(centroids.shape)}"
-        raise ValueError(
-            f"x must be (rows, dims) and centroids (k, dims), with k and dims above 0; got {shapes}"
-        )
+        raise ValueError(f"x must be (rows, dims) and centroids (k, dims), with k and dims above 0; got {shapes}")
     dtype = working_dtype(x, centroids)
     x, centroids = x.to(dtype).contiguous(), centroids.to(dtype).contiguous()
     if metric == "cosine":

@@ -1,1 +1,1 @@
-"""MPI: launcher detection, each rank's share of its node, and the work queue."""
+"""Launcher detection, each rank's share of its node, the MPI work queue and the training team."""

@@ -1,4 +1,4 @@
-"""What mpirun or srun says about this launch, and joining MPI when there is one to join."""
+"""What mpirun, srun or torchrun says about this launch, and joining MPI when there is one to join."""
 
 import os
 from typing import Any
@@ -13,19 +13,28 @@ VARIABLES = [
     ("MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_RANK"),
     ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
 ]
+TORCHRUN = ("WORLD_SIZE", "RANK")
 RANK_ONLY = ["PMIX_RANK", "PALS_RANKID"]
 
 
-def launched_tasks() -> int | None:
-    """How many tasks the launcher started: 1 without a launcher, and None if it doesn't say."""
-    for count, _ in VARIABLES:
+def under_torchrun() -> bool:
+    return all(name in os.environ for name in TORCHRUN)
+
+
+def launched_tasks(outermost: bool = False) -> int | None:
+    """How many tasks the launcher started: 1 without a launcher, and None if it doesn't say.
+
+    `outermost` looks past torchrun, to whatever started it.
+    """
+    for count, _ in [TORCHRUN] if under_torchrun() and not outermost else VARIABLES:
         if count in os.environ:
             return int(os.environ[count])
     return None if any(name in os.environ for name in RANK_ONLY) else 1
 
 
 def launched_rank() -> int:
-    names = [rank for count, rank in VARIABLES if count in os.environ] + RANK_ONLY
+    pairs = [TORCHRUN] if under_torchrun() else VARIABLES
+    names = [rank for count, rank in pairs if count in os.environ] + RANK_ONLY
     return next((int(os.environ[name]) for name in names if name in os.environ), 0)
 
 

@@ -2,27 +2,27 @@
 
 import logging
 import os
-from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from cloudhpc.clustering.hierarchy import MOST_ROWS, cut_tree, ward
-from cloudhpc.errors import InputError, require
-from cloudhpc.pipeline.devices import pick_device, require_one_process
-from cloudhpc.pipeline.embedder import Embedder
-from cloudhpc.progress import Progress
-from cloudhpc.settings import PathArg, differences, require_same
-from cloudhpc.store.files import replacing
+from cloudhpc.clustering.lloyd import kmeans
+from cloudhpc.errors import require
+from cloudhpc.parallel.devices import pick_device, require_one_process
+from cloudhpc.pipeline.embedder import Embedder, method_of, require_suitable
+from cloudhpc.pipeline.trained import Trained
+from cloudhpc.settings import PathArg, require_same
+from cloudhpc.store.files import replacing, require_writable
 from cloudhpc.store.model import Model, digest_of
 from cloudhpc.store.patches import PatchStore
-from cloudhpc.store.run import Recipe, Run
+from cloudhpc.store.run import Run
 
 log = logging.getLogger(__name__)
 
 MAX_PATCHES = 75_000  # AICCA clustered 74,911
-ROWS_AT_A_TIME = 256
+ALGORITHMS = ("ward", "kmeans", "prototypes")
 
 
 def cluster(
@@ -30,98 +30,79 @@ def cluster(
     run: PathArg,
     out: PathArg,
     *,
-    k: int = 42,
+    k: int | None = None,
+    algorithm: str | None = None,
     feature: str | None = None,
     max_patches: int = MAX_PATCHES,
     seed: int = 0,
     device: str | None = None,
     overwrite: bool = False,
 ) -> Model:
-    """Split a store's patches into k classes by Ward linkage on a run's features, and save the model.
+    """Split a store's patches into k classes by a run's features, and save the model.
 
-    A store of more than `max_patches` is sampled. `feature` overrides the run's setting.
+    By default k is the method's published one, and the algorithm is "prototypes" for a run that learned
+    k of them and otherwise "ward". A store of more than `max_patches` is sampled.
     """
     require_one_process("cluster")
     require(2 <= max_patches <= MOST_ROWS, f"max_patches must be from 2 to {MOST_ROWS:,}, not {max_patches}")
     require(seed >= 0, f"seed must not be negative, not {seed}")
     patches, target, path = PatchStore(store), pick_device(device), Path(out)
+    trained = Trained.load(Run(run), feature)
+    require_suitable(patches, trained.recipe)
+    k, algorithm = _resolved(trained, k, algorithm)
     chosen = np.sort(np.random.default_rng(seed).permutation(len(patches))[:max_patches])
-    require(
-        2 <= k <= len(chosen),
-        f"k must be from 2 to the number of patches clustered ({len(chosen):,}), not {k}",
-    )
-    recipe, weights, step = _trained(Run(run), feature)
-    if changed := differences(recipe.source, patches.source):
-        raise InputError(store, f"was cut by other rules than the run's patches ({'; '.join(changed)})")
-    for platform in np.unique(patches.platforms):
-        if problem := recipe.scaling.lack(platform):
-            raise InputError(store, problem)
+    require(2 <= k <= len(chosen), f"k must be from 2 to the number of patches clustered ({len(chosen):,}), not {k}")
 
-    network = digest_of(asdict(recipe), weights)
-    provenance = {
-        "network": network,
-        "step": step,
-        "store": patches.fingerprint,
-        "patches": len(chosen),
-        "seed": seed,
-    }
+    provenance = {"network": trained.digest, "step": trained.step, "store": patches.fingerprint}
+    provenance |= {"patches": len(chosen), "seed": seed, "algorithm": algorithm}
     if path.exists() and not overwrite:
         model = Model.load(path)
         require_same(path, model.provenance | {"k": len(model.centroids)}, provenance | {"k": k})
         log.info(f"{path} is already up to date")
         return model
-    path.parent.mkdir(parents=True, exist_ok=True)
-    require(os.access(path.parent, os.W_OK) and not path.is_dir(), f"{path}: can't be written")
+    require_writable(path, apart_from=[store])
     if len(chosen) < len(patches):
-        log.warning(
-            f"Clustering a random sample of {len(chosen):,} of the {len(patches):,} patches (--max-patches)"
-        )
+        log.warning(f"Clustering a random sample of {len(chosen):,} of the {len(patches):,} patches (--max-patches)")
 
-    embedder = Embedder(recipe, weights, target)
-    features = _embed(embedder, patches, chosen)
-    mean, std = _standardise(features, embedder.feature_weights)
-    linkage = _tree(features, Path(run) / "trees" / f"{digest_of(provenance, {})}.npy", target)
-    distinct = 1 + np.count_nonzero(linkage[:, 2])
-    require(k <= distinct, f"k is {k}, but the patches have only {distinct} distinct features")
-    members = cut_tree(linkage, k)
-    order = _class_order(members, patches.column("ctp_mean")[chosen] if "ctp_mean" in patches else None)
-    centroids = np.stack(
-        [features.mean(axis=0, dtype=float, where=(members == one)[:, None]) for one in order]
-    )
-    model = Model(
-        recipe,
-        weights,
-        centroids.astype(np.float32),
-        mean,
-        std,
-        np.bincount(members)[order],
-        linkage,
-        provenance,
-    )
+    embedder = Embedder(trained.recipe, trained.weights, target)
+    features = _features(embedder, patches, chosen)
+    mean, scale = _standardise(features, embedder.encoder.weights)
+    if algorithm == "ward":
+        linkage = _tree(features, Path(run) / "trees" / f"{digest_of(provenance, {})}.npy", target)
+        members = cut_tree(linkage, k)
+        centroids = np.stack([features.mean(axis=0, dtype=float, where=(members == one)[:, None]) for one in range(k)])
+    else:
+        # Prototypes were fitted to views, during training. From them, k-means fits the whole patches.
+        start = trained.prototypes if algorithm == "prototypes" else None
+        x, spherical, tries = torch.from_numpy(features).to(target), embedder.encoder.unit_length, 10 * (start is None)
+        found = kmeans(x, k, spherical=spherical, start=start, fresh_starts=tries, seed=seed)
+        linkage, members, centroids = (np.empty((0, 4)), found.labels.cpu().numpy(), found.centroids.cpu().numpy())
+    centroids = centroids.astype(np.float32)
+    distinct = len(np.unique(centroids, axis=0))
+    require(distinct == k, f"k is {k}, but the patches have only {distinct} distinct features")
+    pressure = patches.column("ctp_mean")[chosen] if "ctp_mean" in patches else None
+    order = np.arange(k) if algorithm == "prototypes" else _class_order(members, pressure)
+    sizes = np.bincount(members)[order]
+    model = Model(trained.recipe, trained.weights, centroids[order], mean, scale, sizes, linkage, provenance)
     model.save(path)
     return model
 
 
-def _trained(run: Run, feature: str | None) -> tuple[Recipe, dict[str, np.ndarray], int]:
-    header = run.read_header()
-    recipe, state = Recipe.parse(header), run.load()
-    if state["step"] < header["steps"]:
-        log.warning(f"{run.folder} has trained for only {state['step']:,} of its {header['steps']:,} steps")
-    if feature is not None:
-        recipe = replace(recipe, settings=recipe.settings | {"feature": feature})
-    return recipe, {name: weight.numpy() for name, weight in state["weights"].items()}, state["step"]
+def _resolved(trained: Trained, k: int | None, algorithm: str | None) -> tuple[int, str]:
+    learned = None if trained.prototypes is None else len(trained.prototypes)
+    k = (learned or method_of(trained.recipe).default_k) if k is None else k
+    algorithm = algorithm or ("prototypes" if k == learned else "ward")
+    require(algorithm in ALGORITHMS, f"algorithm must be one of {', '.join(ALGORITHMS)}, not {algorithm!r}")
+    require(algorithm != "prototypes" or k == learned, f"the run has {learned or 'no'} prototypes, and k is {k}")
+    return k, algorithm
 
 
-def _embed(embedder: Embedder, store: PatchStore, chosen: np.ndarray) -> np.ndarray:
-    pieces = np.split(chosen, range(ROWS_AT_A_TIME, len(chosen), ROWS_AT_A_TIME))
+def _features(embedder: Embedder, store: PatchStore, chosen: np.ndarray) -> np.ndarray:
     features = np.empty((0, 0), np.float32)
-    with Progress("Features", len(chosen), "patch") as progress:
-        for batch in embedder.features((store.pixels[some], store.platforms[some]) for some in pieces):
-            require(batch.isfinite().all(), "the network gives features that are not numbers; train it again")
-            if not progress.done:
-                features = np.empty((len(chosen), batch.shape[1]), np.float32)
-            features[progress.done : progress.done + len(batch)] = batch.cpu().numpy()
-            progress.advance(len(batch))
+    for place, batch in embedder.of_store(store, chosen):
+        if not place.start:
+            features = np.empty((len(chosen), batch.shape[1]), np.float32)
+        features[place] = batch.cpu().numpy()
     return features
 
 
@@ -156,7 +137,5 @@ def _class_order(members: np.ndarray, top_pressure: np.ndarray | None) -> np.nda
     if top_pressure is None:
         return np.argsort(-sizes, kind="stable")
     known = np.isfinite(top_pressure)
-    totals, counts = (
-        np.bincount(members[known], weights, len(sizes)) for weights in (top_pressure[known], None)
-    )
+    totals, counts = (np.bincount(members[known], weights, len(sizes)) for weights in (top_pressure[known], None))
     return np.lexsort((-sizes, np.where(counts, totals / np.maximum(counts, 1), np.inf)))

@@ -5,22 +5,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from cloudhpc.errors import InputError
-from cloudhpc.ops.nearest import two_nearest
+from cloudhpc.errors import InputError, require
 from cloudhpc.parallel import queue
+from cloudhpc.parallel.devices import pick_device
 from cloudhpc.parallel.share import Share
-from cloudhpc.pipeline.devices import pick_device
-from cloudhpc.pipeline.embedder import Embedder
+from cloudhpc.pipeline.embedder import Classifier, Embedder
 from cloudhpc.pipeline.summary import Failure, Summary, attempt, skip_reason
 from cloudhpc.progress import Progress
 from cloudhpc.sensors.listing import Inputs, find
 from cloudhpc.sensors.registry import restore
-from cloudhpc.sensors.sensor import COMMON_COLUMNS, Columns, Cut, Granule
-from cloudhpc.settings import PathArg
+from cloudhpc.sensors.sensor import COMMON_COLUMNS, Columns, Cut, Granule, Sensor
+from cloudhpc.settings import PathArg, chosen
 from cloudhpc.store.atlas import Atlas, open_atlas
 from cloudhpc.store.model import Model
 
@@ -30,36 +30,39 @@ LARGEST_GROUP = 8  # granules whose patches share batches; only a group's last b
 
 
 def label(
-    inputs: Inputs, model: PathArg, out: PathArg, *, device: str | None = None, overwrite: bool = False
+    inputs: Inputs,
+    model: PathArg,
+    out: PathArg,
+    *,
+    config: PathArg | None = None,
+    device: str | None = None,
+    overwrite: bool = False,
+    **rules: Any,
 ) -> Summary:
     """Label the inputs' patches into the atlas `out`. Repeating the call does only what is missing.
 
-    Under MPI, call it on every rank.
+    The model's patch rules apply. `rules` and the TOML file `config` may change those that only say which
+    patches are taken, such as the region. Under MPI, call it on every rank.
     """
     ranks = queue.start()
 
     def plan() -> Summary:
         loaded, target = Model.load(model), pick_device(device)
-        sensor = restore(loaded.recipe.source)
+        sensor, values = restore(loaded.recipe.source), chosen(config, rules)
+        for name in values:
+            require(name in sensor.placement, f"this model lets only {', '.join(sensor.placement)} be set, not {name}")
+        sensor = sensor.updated(values)
         granules = sensor.granules(find(inputs, out, type(sensor))[1])
-        problems = [
-            loaded.recipe.scaling.lack(platform) for platform in {granule.platform for granule in granules}
-        ]
+        problems = [loaded.recipe.scaling.lack(platform) for platform in {granule.platform for granule in granules}]
         if problems and all(problems):
             raise InputError(model, str(problems[0]))
-        identity = {
-            "model": loaded.digest(),
-            "classes": len(loaded.centroids),
-            "source": loaded.recipe.source,
-        }
+        identity = {"model": loaded.digest, "classes": len(loaded.centroids), "source": sensor.describe()}
         with open_atlas(Path(out), identity, sensor.columns, COMMON_COLUMNS, overwrite) as atlas:
             finished = atlas.finished()
             due = [granule for granule in granules if granule.key not in finished]
             summary = Summary(len(granules), len(granules) - len(due))
-            log.info(
-                f"To do: {len(due):,} of {len(granules):,} granules; ranks: {ranks.ranks}, on {target.type}"
-            )
-            outcomes = ranks.map(partial(_Labeller, loaded, device), due, LARGEST_GROUP)
+            log.info(f"To do: {len(due):,} of {len(granules):,} granules; ranks: {ranks.ranks}, on {target.type}")
+            outcomes = ranks.map(partial(_Labeller, loaded, sensor, device), due, LARGEST_GROUP)
             with Progress("Labelling", len(due), "granule") as progress:
                 for granule, outcome in zip(due, outcomes, strict=True):
                     _record(granule, outcome, atlas, summary)
@@ -80,16 +83,10 @@ class _Labelled:
 def _record(granule: Granule, outcome: _Labelled | Failure, atlas: Atlas, summary: Summary) -> None:
     if isinstance(outcome, Failure):
         summary.failed.append(outcome)
-        atlas.add(
-            {"key": granule.key, "path": outcome.path, "status": "failed", "reason": outcome.cause}, {}, {}
-        )
+        atlas.add({"key": granule.key, "path": outcome.path, "status": "failed", "reason": outcome.cause}, {}, {})
         return
     summary.count(outcome.count, outcome.dropped)
-    status = (
-        {"status": "labelled"}
-        if outcome.count
-        else {"status": "skipped", "reason": skip_reason(outcome.dropped)}
-    )
+    status = {"status": "labelled"} if outcome.count else {"status": "skipped", "reason": skip_reason(outcome.dropped)}
     counts = {"patches": outcome.count, "clear": len(outcome.clear.get("row", ()))}
     atlas.add({"key": granule.key, "path": granule.paths[0], **status, **counts}, outcome.rows, outcome.clear)
 
@@ -97,16 +94,15 @@ def _record(granule: Granule, outcome: _Labelled | Failure, atlas: Atlas, summar
 class _Labeller:
     """One rank's work."""
 
-    def __init__(self, model: Model, device: str | None, share: Share) -> None:
+    def __init__(self, model: Model, sensor: Sensor, device: str | None, share: Share) -> None:
         if share.threads:
             torch.set_num_threads(share.threads)
         target = pick_device(device, share.local_rank)
         if target.type == "cuda":
             torch.cuda.set_device(target)
-        self.sensor, self.scaling = restore(model.recipe.source), model.recipe.scaling
+        self.sensor, self.scaling = sensor, model.recipe.scaling
         self.embedder = Embedder(model.recipe, model.weights, target)
-        arrays = (model.feature_mean, model.feature_scale, model.centroids)
-        self.mean, self.scale, self.centroids = (torch.from_numpy(array).to(target) for array in arrays)
+        self.classifier = Classifier(model, target)
 
     def __call__(self, granules: Sequence[Granule]) -> list[_Labelled | Failure]:
         outcomes: list[_Labelled | Failure] = []
@@ -121,25 +117,15 @@ class _Labeller:
                 yield cut.pixels, np.full(len(cut.pixels), granule.platform)
 
         # Nothing is read back until the group ends, so a GPU computes while the next granule is decoded.
-        batches = [
-            two_nearest(features.sub_(self.mean).div_(self.scale), self.centroids)
-            for features in self.embedder.features(pieces())
-        ]
-        if not batches:
-            return outcomes
-        index, distance, runner_up = (
-            torch.cat(column).cpu().numpy() for column in zip(*batches, strict=True)
-        )
+        for features in self.embedder.features(pieces()):
+            self.classifier.add(features)
+        labels = self.classifier.columns() if self.classifier.batches else {}
         start = 0
         for place, outcome in enumerate(outcomes):
             if isinstance(outcome, _Labelled) and outcome.count:
                 own, start = slice(start, start + outcome.count), start + outcome.count
-                outcome.rows |= {
-                    "label": index[own] + 1,
-                    "distance": distance[own],
-                    "margin": runner_up[own] - distance[own],
-                }
-                if (index[own] < 0).any():
+                outcome.rows |= {name: values[own] for name, values in labels.items()}
+                if not outcome.rows["label"].all():
                     outcomes[place] = Failure(
                         granules[place].paths[0], "has values so large that the network overflows"
                     )

@@ -12,10 +12,10 @@ import numpy as np
 from cloudhpc.errors import CloudhpcError, require
 from cloudhpc.parallel import queue
 from cloudhpc.parallel.share import Share
-from cloudhpc.pipeline import sampling
 from cloudhpc.pipeline.summary import Failure, Summary, attempt
 from cloudhpc.progress import Progress
 from cloudhpc.sensors.listing import Inputs, find
+from cloudhpc.sensors.lottery import PILOT_GRANULES, Lottery, exact_limit, limit_for
 from cloudhpc.sensors.sensor import Cut, Granule, Sensor
 from cloudhpc.settings import PathArg, chosen
 from cloudhpc.store.draft import Draft, open_draft
@@ -55,9 +55,7 @@ def patches(
         if not summary.patches and summary.exit_status != 2:
             reasons = ", ".join(f"{count:,} {reason}" for reason, count in summary.dropped.most_common())
             failure = (
-                f"; {len(summary.failed):,} failed, such as {': '.join(summary.failed[0])}"
-                if summary.failed
-                else ""
+                f"; {len(summary.failed):,} failed, such as {': '.join(summary.failed[0])}" if summary.failed else ""
             )
             raise CloudhpcError(
                 f"no patch passes the rules, so {out} was not written (squares: {reasons or 'none'}){failure}"
@@ -82,17 +80,15 @@ class _Cutter:
         return [attempt(self.cut, granule) for granule in granules]
 
     def cut(self, granule: Granule) -> Cut:
-        lottery = sampling.Lottery(self.seed, granule.key, self.limit)
-        cut = self.sensor.cut(granule, lottery.choose)
+        lottery = Lottery(self.seed, granule.key, self.limit)
+        cut = self.sensor.cut(granule, lottery)
         cut.columns["draw"] = lottery.draws[cut.picks]
         cut.dropped["not in the sample"] = int((lottery.draws >= self.limit).sum())
         return cut
 
 
 class _Job:
-    def __init__(
-        self, ranks: queue.Queue, sensor: Sensor, granules: list[Granule], draft: Draft, seed: int
-    ) -> None:
+    def __init__(self, ranks: queue.Queue, sensor: Sensor, granules: list[Granule], draft: Draft, seed: int) -> None:
         self.ranks, self.granules, self.draft = ranks, granules, draft
         self.cutter = partial(_Cutter, sensor, seed)
         self.summary = Summary(len(granules))
@@ -120,21 +116,21 @@ class _Job:
         """Cut until `sample` patches are held, and return the limit that keeps just those."""
         reach, draws = self.draft.progress()
         if len(draws) >= sample:
-            limit = sampling.exact_limit(sample, draws)
+            limit = exact_limit(sample, draws)
         else:
-            limit = max(reach.values()) if reach else sampling.limit_for(sample, self._estimate_population())
+            limit = max(reach.values()) if reach else limit_for(sample, self._estimate_population())
         while True:
             self.cut_below(limit)
             _, draws = self.draft.progress()
             held = int(np.searchsorted(draws, limit))
             if held >= sample:
-                return sampling.exact_limit(sample, draws)
+                return exact_limit(sample, draws)
             if limit == 1:
                 return limit
-            limit = sampling.limit_for(sample, held / limit)
+            limit = limit_for(sample, held / limit)
 
     def _estimate_population(self) -> float:
-        order = np.random.default_rng(0).permutation(len(self.granules))[: sampling.PILOT_GRANULES]
+        order = np.random.default_rng(0).permutation(len(self.granules))[:PILOT_GRANULES]
         pilot, found = [self.granules[place] for place in order], 0
         with Progress("Sizing the archive", len(pilot), "granule") as progress:
             for cut in self.ranks.map(self.cutter(0.0).start, pilot, largest_group=16):

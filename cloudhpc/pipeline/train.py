@@ -1,6 +1,7 @@
 """patch store -> run"""
 
 import logging
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,18 @@ import torch
 
 from cloudhpc.errors import require
 from cloudhpc.methods import METHODS
-from cloudhpc.pipeline.devices import pick_device, require_one_process
+from cloudhpc.parallel.team import join_team
 from cloudhpc.settings import PathArg, chosen, require_same
 from cloudhpc.store.patches import PatchStore
 from cloudhpc.store.run import Recipe, Run
 from cloudhpc.store.scaling import Scaling
-from cloudhpc.training.batches import Batches
+from cloudhpc.training.batches import Batches, Lanes
 from cloudhpc.training.loop import fit
+from cloudhpc.training.method import Method, TrainSettings
+from cloudhpc.training.stepper import Stepper
+from cloudhpc.training.watch import stop_requests
 
 log = logging.getLogger(__name__)
-
-FREE_TO_CHANGE = ("epochs", "steps", "checkpoint_minutes", "feature")  # when a run is resumed
 
 
 def train(
@@ -35,43 +37,66 @@ def train(
 ) -> Path:
     """Train `method` on a patch store, in the run folder `out`. Repeating the call resumes it.
 
-    `settings` override the TOML file `config`, which overrides the preset.
+    `settings` override the TOML file `config`, which overrides the preset. Under torchrun, srun or mpirun,
+    call it on every rank. SIGTERM or SIGUSR1 makes it save and raise `Stopped`.
     """
-    require_one_process("train")
-    require(method in METHODS, f"unknown method {method!r}; the methods are {', '.join(METHODS)}")
-    kind = METHODS[method]
-    require(preset in kind.presets, f"unknown preset {preset!r}; the presets are {', '.join(kind.presets)}")
-    resolved = kind.presets[preset]
-    for values in (chosen(config, {}), chosen(None, settings)):
-        require(not {"epochs", "steps"} <= values.keys(), "give epochs or steps, not both")
-        resolved = resolved.updated(({"steps": None} if "epochs" in values else {}) | values)
-    target, patches, run = pick_device(device), PatchStore(store), Run(out)
-    size = resolved.batch_size
-    require(
-        size <= len(patches), f"batch_size is {size}, but {store} has only {len(patches)} patches; lower it"
-    )
-
-    with run.locked():
-        if overwrite:
-            run.checkpoint.unlink(missing_ok=True)
-        if run.checkpoint.exists():
-            stored = run.read_header()
-            wanted = {"method": method, "store": patches.fingerprint, "settings": asdict(resolved)}
-            stored["settings"] |= {key: getattr(resolved, key) for key in FREE_TO_CHANGE}
-            require_same(out, {key: stored[key] for key in wanted}, wanted)
-            scaling = Recipe.parse(stored).scaling
-        else:
-            scaling = Scaling.learn(patches)
-        recipe = Recipe(method, asdict(resolved), patches.source, patches.pixels.shape[1:], scaling)
-        batches = Batches(patches, scaling, size, resolved.seed)
-        steps = resolved.epochs * batches.per_epoch if resolved.steps is None else resolved.steps
-        run.write_header(recipe, patches.fingerprint, steps)
+    with stop_requests() as stop_asked, ExitStack() as stack:
+        resolved, patches, run = _settings(method, preset, config, settings), PatchStore(store), Run(out)
+        lanes = Lanes(len(patches), resolved.batch_size, resolved.seed)
+        size, steps = (
+            lanes.batch_size,
+            resolved.epochs * lanes.per_epoch if resolved.steps is None else resolved.steps,
+        )
+        require(size <= len(patches) or not steps, f"batch_size is {size}, but {store} has only {len(patches)} patches")
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(resolved.seed)
-            network = kind(resolved, recipe.patch_shape)
-        weights = sum(weight.numel() for weight in network.parameters())
-        log.info(
-            f"Training {method} on {target}: {weights:,} weights, {len(patches):,} patches, {steps:,} steps"
-        )
-        fit(network, batches, steps, run, target)
+            network = METHODS[method](resolved, patches.pixels.shape[1:], len(patches))
+        team = stack.enter_context(join_team(device))
+
+        def open_run() -> Scaling:
+            least = network.smallest_pass * team.size
+            require(size >= least, f"batch_size is {size}, but {method} on {team.size} rank(s) needs {least} or more")
+            stack.enter_context(run.locked())
+            return _prepare(run, method, network, patches, steps, overwrite)
+
+        scaling = team.lead(open_run)
+        weights = sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
+        log.info(f"Training {method}: {weights:,} weights, {len(patches):,} patches, {steps:,} steps of {size:,}")
+        if steps:
+            batches = Batches(patches, scaling, lanes, network.draws, team)
+            fit(Stepper(network, team), batches, steps, run, stop_asked)
     return run.folder
+
+
+def _settings(method: str, preset: str, config: PathArg | None, options: dict[str, Any]) -> TrainSettings:
+    require(method in METHODS, f"unknown method {method!r}; the methods are {', '.join(METHODS)}")
+    presets = METHODS[method].presets
+    require(preset in presets, f"unknown preset {preset!r}; the presets are {', '.join(presets)}")
+    resolved = presets[preset]
+    for values in (chosen(config, {}), chosen(None, options)):
+        require(not {"epochs", "steps"} <= values.keys(), "give epochs or steps, not both")
+        # A preset's options are for its own backbone.
+        displaced = {"steps": None} if "epochs" in values else {}
+        resolved = resolved.updated(displaced | ({"backbone_options": {}} if "backbone" in values else {}) | values)
+    return resolved
+
+
+def _prepare(run: Run, method: str, network: Method, patches: PatchStore, steps: int, overwrite: bool) -> Scaling:
+    """Leaves the run with a header and a checkpoint."""
+    settings, fresh = asdict(network.settings), overwrite or not run.checkpoint.exists()
+    if fresh:
+        network.initialise()  # first, so that a wrong init costs no earlier run
+        scaling = Scaling.learn(patches)
+        run.checkpoint.unlink(missing_ok=True)
+    else:
+        stored, wanted = (run.read_header(), {"method": method, "store": patches.fingerprint, "settings": settings})
+        require_same(run.folder, {"method": stored["method"]}, {"method": method})
+        stored["settings"] |= {key: settings[key] for key in settings if key in network.settings.adjustable}
+        require_same(run.folder, {key: stored[key] for key in wanted}, wanted)
+        scaling = Recipe.parse(stored).scaling
+    recipe = Recipe(method, settings, patches.source, patches.pixels.shape[1:], scaling)
+    run.write_header(recipe, patches.fingerprint, steps)
+    if fresh:
+        run.forget_metrics_after(0)
+        run.save({"step": 0, "weights": network.state_dict()})
+    return scaling

@@ -18,6 +18,10 @@ PACKAGES = {
     "pyarrow": ("pyarrow.parquet", None),
     "safetensors": ("safetensors", None),
     "pydantic": ("pydantic", "settings files, clustering and labelling"),
+    "timm": ("timm", "DINO and DeepCluster"),
+    "tensorboardX": ("tensorboardX", "TensorBoard logs"),
+    "pyproj": ("pyproj", "reading GOES"),
+    "pyorbital": ("pyorbital.astronomy", "reading GOES"),
     "pyhdf": ("pyhdf.SD", "reading MODIS"),
     "isal": ("isal.igzip_lib", "reading MODIS"),
     "netCDF4": ("netCDF4", "reading NetCDF and HDF5 arrays"),
@@ -81,6 +85,8 @@ def _kernels() -> list[Finding]:
         from cloudhpc import _native
         from cloudhpc.ops.dispatch import has_kernels
         from cloudhpc.selftest.kernel_checks import CHECKS, CPU_CHECKS
+        from cloudhpc.training.fused import has_apex
+        from cloudhpc.training.stepper import precision_for
     except ImportError as error:
         return [Finding("FAILED", "kernels", f"{error}; build them with pip install .")]
     archs = " ".join(f"sm_{arch}" for arch in _native.cuda_archs())
@@ -90,18 +96,17 @@ def _kernels() -> list[Finding]:
         devices[torch.device("cuda", index)] = (
             f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.total_memory / 2**30:.0f} GiB"
         )
-    findings = [
-        Finding("ok" if archs else "absent", "CUDA kernels", f"built for {archs}" if archs else "not built")
-    ]
+    findings = [Finding("ok" if archs else "absent", "CUDA kernels", f"built for {archs}" if archs else "not built")]
     if len(devices) == 1:
         findings.append(Finding("absent", "GPU", "PyTorch sees none"))
     for device, description in devices.items():
         findings.append(Finding("ok", str(device), description))
+        if device.type == "cuda":
+            library = "apex" if has_apex(device) else "PyTorch"
+            findings.append(Finding("ok", f"training on {device}", f"{precision_for(device)}, {library}'s optimizers"))
         how = "compiled" if has_kernels(device) else "not compiled for this device, so PyTorch stands in"
         checks = CPU_CHECKS if device.type == "cpu" else CHECKS
-        findings += [
-            _check(f"{name} on {device}", how, partial(check, device)) for name, check in checks.items()
-        ]
+        findings += [_check(f"{name} on {device}", how, partial(check, device)) for name, check in checks.items()]
     return findings
 
 

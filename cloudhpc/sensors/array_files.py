@@ -27,9 +27,7 @@ class Stack:
     @property
     def shape(self) -> tuple[int, ...]:
         """(scene, channel, y, x)"""
-        return tuple(
-            self.values.shape[self.layout.index(axis)] if axis in self.layout else 1 for axis in "ncyx"
-        )
+        return tuple(self.values.shape[self.layout.index(axis)] if axis in self.layout else 1 for axis in "ncyx")
 
     def read(self, start: int, stop: int) -> np.ndarray:
         """(channel, scene, y, x) in float32."""
@@ -50,9 +48,7 @@ def open_stack(path: str, variable: str | None, layout: str | None) -> Iterator[
             if values.dtype.kind not in "buif" or 0 in values.shape:
                 raise ValueError(f"holds no real numbers: it is {values.dtype} {values.shape}")
             if np.prod(stack.shape[1:], dtype=float) > MOST_SCENE_VALUES:
-                raise ValueError(
-                    f"has scenes of {stack.shape[1:]}; the limit is {MOST_SCENE_VALUES:,} values"
-                )
+                raise ValueError(f"has scenes of {stack.shape[1:]}; the limit is {MOST_SCENE_VALUES:,} values")
             if "n" in stack.layout:
                 stack.metadata = _metadata(neighbours, stack.shape[0])
             yield stack
@@ -77,9 +73,7 @@ def _guess_layout(shape: tuple[int, ...]) -> str:
 def _pick(dimensions: Mapping[str, int], variable: str | None) -> str:
     """The named array, or else the only one with the most dimensions."""
     most = max([2, *dimensions.values()])
-    names = [
-        name for name, count in dimensions.items() if name == variable or (not variable and count == most)
-    ]
+    names = [name for name, count in dimensions.items() if name == variable or (not variable and count == most)]
     if len(names) != 1:
         problem = f"has no variable {variable!r}" if variable else "doesn't have just one array of images"
         raise ValueError(f"{problem}; choose with --variable from: {', '.join(dimensions) or 'none'}")
@@ -123,11 +117,7 @@ def _netcdf(path: str, variable: str | None) -> Iterator[Opened]:
         along_scenes = {str(key): array for key, array in dataset.variables.items() if array.ndim == 1}
         # A grid's latitudes can be as many as its scenes by chance. Plain HDF5 has no such grid.
         grid = [dim for dim in values.dims[1:] if not str(dim).startswith("phony_dim")]
-        yield (
-            values.variable,
-            None,
-            {key: array for key, array in along_scenes.items() if array.dims[0] not in grid},
-        )
+        yield (values.variable, None, {key: array for key, array in along_scenes.items() if array.dims[0] not in grid})
 
 
 @contextmanager

@@ -12,7 +12,8 @@ import numpy as np
 
 from cloudhpc.errors import InputError, require
 from cloudhpc.sensors.array_files import LAYOUTS, READERS, SLICEABLE, Stack, open_stack
-from cloudhpc.sensors.sensor import COMMON_COLUMNS, Choose, Cut, Granule, Sensor
+from cloudhpc.sensors.lottery import Lottery
+from cloudhpc.sensors.sensor import COMMON_COLUMNS, Cut, Granule, Sensor
 from cloudhpc.sensors.squares import Packing, Squares, check_sizes
 
 PLATFORM = "arrays"
@@ -26,7 +27,7 @@ class Arrays(Sensor):
     """Rules left at None are taken from the first readable file."""
 
     name: ClassVar = "arrays"
-    units: ClassVar = ""
+    placement: ClassVar = ("variable", "layout", "stride")
     columns: ClassVar = COMMON_COLUMNS | {"scene": "int64"}
 
     variable: str | None = None
@@ -57,9 +58,7 @@ class Arrays(Sensor):
                 continue
             whole = height == width <= LARGEST_WHOLE_PATCH
             size = self.size or (height if whole else min(height, width, DEFAULT_SIZE))
-            return replace(
-                self, channels=self.channels or channels, size=size, stored_size=self.stored_size or size
-            )
+            return replace(self, channels=self.channels or channels, size=size, stored_size=self.stored_size or size)
         raise errors[0]
 
     def granules(self, paths: Sequence[str]) -> list[Granule]:
@@ -81,7 +80,7 @@ class Arrays(Sensor):
     def channel_names(self) -> list[str]:
         return [f"channel {number}" for number in range(self.patch_shape()[0])]
 
-    def cut(self, granule: Granule, choose: Choose | None = None) -> Cut:
+    def cut(self, granule: Granule, lottery: Lottery | None = None) -> Cut:
         assert self.size
         path, start = granule.paths[0], int(granule.key.rpartition(":")[2])
         with open_stack(path, self.variable, self.layout) as stack:
@@ -93,7 +92,7 @@ class Arrays(Sensor):
                 raise InputError(path, f"is {height} x {width}, smaller than a patch of {self.size}")
             stop = min(scenes, start + self._scenes_at_a_time(path, stack))
             count = (stop - start) * len(tiles)
-            picks = np.arange(count) if choose is None else choose(count)
+            picks = np.arange(count) if lottery is None else lottery.choose(count)
             if not len(picks):
                 return Cut.empty({})
             planes = stack.read(start, stop).reshape(channels, -1, width)
@@ -101,9 +100,7 @@ class Arrays(Sensor):
         scene, corners = picks // len(tiles), tiles.corners[picks % len(tiles)]
         squares = Squares(corners + np.outer(scene, [height, 0]), self.size)  # scenes lie one below another
         pixels = np.empty((len(picks), *self.patch_shape()), np.float32)
-        valid = np.all(
-            [squares.shrink(plane, Packing(), pixels, i) for i, plane in enumerate(planes)], axis=0
-        )
+        valid = np.all([squares.shrink(plane, Packing(), pixels, i) for i, plane in enumerate(planes)], axis=0)
         scene, corners = start + scene[valid], corners[valid]
         columns = {
             "platform": np.full(len(scene), PLATFORM),
@@ -113,11 +110,7 @@ class Arrays(Sensor):
             "col": corners[:, 1],
         }
         # A scene's position is a patch's only when the scene is one patch.
-        columns |= {
-            name: values[scene]
-            for name, values in stack.metadata.items()
-            if name == "time" or len(tiles) == 1
-        }
+        columns |= {name: values[scene] for name, values in stack.metadata.items() if name == "time" or len(tiles) == 1}
         return Cut(pixels[valid], columns, picks[valid], dropped={"invalid pixels": int((~valid).sum())})
 
     @staticmethod

@@ -16,9 +16,7 @@ log = logging.getLogger(__name__)
 Inputs = PathArg | Sequence[PathArg]
 
 
-def find(
-    inputs: Inputs, output: PathArg, sensor: type[Sensor] | None = None
-) -> tuple[type[Sensor], list[str]]:
+def find(inputs: Inputs, output: PathArg, sensor: type[Sensor] | None = None) -> tuple[type[Sensor], list[str]]:
     """The sensor, recognised from the files unless given, and its files' absolute paths."""
     arguments = [os.fspath(one) for one in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
     require(arguments, "no input was given")
@@ -27,12 +25,10 @@ def find(
     found = next((kind for kind in SENSORS.values() if any(map(kind.recognises, paths))), None)
     where = ", ".join(arguments[:3]) + (" and the rest" if len(arguments) > 3 else "")
     if found is None:
-        raise CloudhpcError(f"found no MODIS granules, arrays or images in {where}")
+        raise CloudhpcError(f"found no MODIS or GOES files, arrays or images in {where}")
     if sensor not in (None, found):
         assert sensor
-        raise CloudhpcError(
-            f"the model is for the {sensor.name} sensor, but {where} holds {found.name} files"
-        )
+        raise CloudhpcError(f"the model is for the {sensor.name} sensor, but {where} holds {found.name} files")
     wanted = sorted(filter(found.recognises, paths))
     if ignored := len(paths) - len(wanted):
         example = next(path for path in paths if not found.recognises(path))
@@ -70,9 +66,7 @@ class _Lister:
         pattern = os.path.expanduser(pattern)
         matches = [pattern] if os.path.lexists(pattern) else sorted(glob.glob(pattern, recursive=True))
         if not matches:
-            raise InputError(
-                pattern, "matches no file" if glob.has_magic(pattern) else "no such file or folder"
-            )
+            raise InputError(pattern, "matches no file" if glob.has_magic(pattern) else "no such file or folder")
         for path in map(os.path.abspath, matches):
             yield from self._inside(path) if os.path.isdir(path) else [path]
 
@@ -82,8 +76,6 @@ class _Lister:
             return
         self.seen_folders.add((status.st_dev, status.st_ino))
         with os.scandir(folder) as entries:
-            visible = sorted(
-                (entry.path, entry.is_dir()) for entry in entries if not entry.name.startswith(".")
-            )
+            visible = sorted((entry.path, entry.is_dir()) for entry in entries if not entry.name.startswith("."))
         for path, is_folder in visible:
             yield from self._inside(path) if is_folder else [path]

@@ -1,17 +1,16 @@
 """What the pipeline asks of a sensor."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from cloudhpc.sensors.lottery import Lottery
 from cloudhpc.settings import Settings
 
 Columns = dict[str, np.ndarray]
-# Given how many of a granule's patches pass the first screen, says which of them to read.
-Choose = Callable[[int], np.ndarray]
 
 COMMON_COLUMNS = {
     "time": "datetime64[ms]",
@@ -51,7 +50,8 @@ class Sensor(Settings, ABC):
 
     name: ClassVar[str]
     columns: ClassVar[dict[str, str]]  # name: dtype
-    units: ClassVar[str]  # of the pixels
+    # The rules that say which patches are taken, and not what they hold. A model serves any values of these.
+    placement: ClassVar[tuple[str, ...]]
 
     @staticmethod
     @abstractmethod
@@ -63,8 +63,8 @@ class Sensor(Settings, ABC):
         """Sorted by key."""
 
     @abstractmethod
-    def cut(self, granule: Granule, choose: Choose | None = None) -> Cut:
-        """The chosen patches; without `choose`, all of them and the clear ones. Raises InputError."""
+    def cut(self, granule: Granule, lottery: Lottery | None = None) -> Cut:
+        """Patches for a store; without a lottery, all that are to be labelled. Raises InputError."""
 
     @abstractmethod
     def patch_shape(self) -> tuple[int, int, int]: ...
@@ -72,15 +72,13 @@ class Sensor(Settings, ABC):
     @abstractmethod
     def channel_names(self) -> list[str]: ...
 
+    def units(self) -> str:
+        return ""
+
     def resolved(self, paths: Sequence[str]) -> Self:
         """With every rule that depends on the files filled in."""
         return self
 
     def describe(self) -> dict[str, Any]:
         """The `source` that stores, runs and models record."""
-        return {
-            "sensor": self.name,
-            "rules": asdict(self),
-            "channels": self.channel_names(),
-            "units": self.units,
-        }
+        return {"sensor": self.name, "rules": asdict(self), "channels": self.channel_names(), "units": self.units()}

@@ -25,9 +25,7 @@ class Atlas:
         keys: set[str] = set()
         for part in self.journal.parts:
             ledger = self.journal.read(LEDGER, part, ["key", "status"]).to_pydict()
-            keys.update(
-                key for key, status in zip(ledger["key"], ledger["status"], strict=True) if status != "failed"
-            )
+            keys.update(key for key, status in zip(ledger["key"], ledger["status"], strict=True) if status != "failed")
         return keys
 
     def add(self, entry: Mapping[str, Any], rows: Mapping[str, Any], clear: Mapping[str, Any]) -> None:

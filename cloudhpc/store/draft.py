@@ -86,9 +86,7 @@ class Draft:
 
     def _pixels(self, part: str) -> np.ndarray:
         blobs = self.journal.read(MAIN, part, ["pixels"])["pixels"].combine_chunks()
-        return np.frombuffer(blobs.buffers()[1], np.float32, len(blobs) * np.prod(self.shape)).reshape(
-            -1, *self.shape
-        )
+        return np.frombuffer(blobs.buffers()[1], np.float32, len(blobs) * np.prod(self.shape)).reshape(-1, *self.shape)
 
 
 def _latest(pieces: list[_Piece]) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -96,9 +94,7 @@ def _latest(pieces: list[_Piece]) -> tuple[pd.DataFrame, pd.DataFrame]:
     if not pieces:
         return pd.DataFrame(columns=list(LEDGER_COLUMNS)), pd.DataFrame(columns=["key", "draw"])
     ledger = pd.concat([piece.ledger for piece in pieces], ignore_index=True)
-    rows = pd.concat(
-        [piece.rows for piece in pieces], keys=range(len(pieces)), names=["piece", "place"]
-    ).reset_index()
+    rows = pd.concat([piece.rows for piece in pieces], keys=range(len(pieces)), names=["piece", "place"]).reset_index()
     latest = ~ledger["key"].duplicated(keep="last")
     rows["key"] = ledger["key"].repeat(ledger["patches"]).array
     return ledger[latest], rows[latest.to_numpy().repeat(ledger["patches"])]
@@ -114,18 +110,12 @@ def _runs(pieces: list[_Piece], rows: pd.DataFrame) -> Iterator[tuple[int, np.nd
 
 @contextmanager
 def open_draft(
-    path: Path,
-    identity: Mapping[str, Any],
-    columns: Mapping[str, str],
-    shape: tuple[int, int, int],
-    overwrite: bool,
+    path: Path, identity: Mapping[str, Any], columns: Mapping[str, str], shape: tuple[int, int, int], overwrite: bool
 ) -> Iterator[Draft]:
     if path.is_dir():
         raise InputError(path, "is a folder, and a patch store is a file. Choose another --out")
     folder = path.with_name(path.name + ".partial")
-    main = schema_of({**columns, "draw": "float64"}).append(
-        pa.field("pixels", pa.binary(4 * int(np.prod(shape))))
-    )
+    main = schema_of({**columns, "draw": "float64"}).append(pa.field("pixels", pa.binary(4 * int(np.prod(shape)))))
     schemas = {MAIN: main, LEDGER: schema_of(LEDGER_COLUMNS)}
     draft = None
     try:

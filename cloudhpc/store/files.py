@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 import cloudhpc
 from cloudhpc.errors import InputError
+from cloudhpc.settings import PathArg
 
 
 @contextmanager
@@ -24,6 +25,15 @@ def replacing(path: Path) -> Iterator[Path]:
         _sync(path.parent)
     finally:
         aside.unlink(missing_ok=True)
+
+
+def require_writable(path: Path, apart_from: Iterable[PathArg | None]) -> None:
+    """Before long work whose result is this one file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        raise InputError(path, "can't be written")
+    if path.exists() and any(other and path.samefile(other) for other in apart_from):
+        raise InputError(path, "is also an input. Choose another --out")
 
 
 def _sync(path: Path) -> None:
@@ -63,9 +73,7 @@ def parse_header(path: Path, text: str | bytes, kind: str, version: int) -> dict
     if found.get("format") != kind:
         raise InputError(path, f"is not a cloudhpc {kind}")
     if found["format_version"] > version:
-        raise InputError(
-            path, f"was written by a newer cloudhpc ({found['cloudhpc_version']}); upgrade to read it"
-        )
+        raise InputError(path, f"was written by a newer cloudhpc ({found['cloudhpc_version']}); upgrade to read it")
     return found
 
 

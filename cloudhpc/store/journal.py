@@ -50,9 +50,7 @@ class Journal:
         self.parts = sorted(path.name for path in folder.glob("part-*.parquet"))
         for table in schemas.keys() - {MAIN}:
             (folder / table).mkdir(exist_ok=True)
-            for name in {path.name for path in (folder / table).glob("part-*.parquet")}.difference(
-                self.parts
-            ):
+            for name in {path.name for path in (folder / table).glob("part-*.parquet")}.difference(self.parts):
                 (folder / table / name).unlink()
 
     def read(self, table: str, part: str, columns: list[str] | None = None) -> pa.Table:

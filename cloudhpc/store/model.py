@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -31,6 +32,7 @@ class Model:
     linkage: np.ndarray
     provenance: dict[str, Any]
 
+    @cached_property
     def digest(self) -> str:
         """Of all that decides a label."""
         deciding = self.weights | {name: getattr(self, name) for name in ARRAYS[:3]}
@@ -39,9 +41,7 @@ class Model:
     def save(self, path: Path) -> None:
         tensors = {NETWORK + name: weight for name, weight in self.weights.items()}
         tensors |= {name: getattr(self, name) for name in ARRAYS}
-        contents = header(
-            KIND, VERSION, **asdict(self.recipe), provenance=self.provenance, digest=self.digest()
-        )
+        contents = header(KIND, VERSION, **asdict(self.recipe), provenance=self.provenance, digest=self.digest)
         contiguous = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
         with replacing(path) as aside:
             aside.write_bytes(save(contiguous, {"cloudhpc": json.dumps(contents)}))
@@ -59,7 +59,7 @@ class Model:
             model = cls(Recipe.parse(stored), weights, provenance=stored["provenance"], **arrays)
         except (SafetensorError, KeyError) as error:
             raise InputError(path, f"is not a cloudhpc model, or is cut short ({error})") from None
-        if model.digest() != stored["digest"]:
+        if model.digest != stored["digest"]:
             raise InputError(path, "is damaged: its contents don't match their checksum")
         return model
 

@@ -40,9 +40,7 @@ class Sky(NamedTuple):
 def regime_map(seed: int, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     """Each grid cell's region, and its place in REGIMES."""
     cells = np.indices(-(-np.array(shape) // CELL)).transpose(1, 2, 0)
-    centres = np.random.default_rng([seed, 0]).permutation(cells.reshape(-1, 2))[
-        : REGIONS_PER_REGIME * len(REGIMES)
-    ]
+    centres = np.random.default_rng([seed, 0]).permutation(cells.reshape(-1, 2))[: REGIONS_PER_REGIME * len(REGIMES)]
     regions = np.square(cells[:, :, None] - centres).sum(axis=-1).argmin(axis=-1)
     return regions, regions % len(REGIMES)
 

@@ -24,24 +24,7 @@ SOLAR_BANDS = {3: 400.0, 4: 380.0, 5: 90.0, 6: 40.0, 7: 10.0}  # the radiance of
 EMISSIVE_BANDS = dict(  # the wavelength, um
     zip(
         [*range(20, 26), *range(27, 37)],
-        [
-            3.75,
-            3.96,
-            3.96,
-            4.05,
-            4.47,
-            4.52,
-            6.72,
-            7.33,
-            8.55,
-            9.73,
-            11.03,
-            12.02,
-            13.34,
-            13.64,
-            13.94,
-            14.24,
-        ],
+        [3.75, 3.96, 3.96, 4.05, 4.47, 4.52, 6.72, 7.33, 8.55, 9.73, 11.03, 12.02, 13.34, 13.64, 13.94, 14.24],
         strict=True,
     )
 )
@@ -129,12 +112,7 @@ def _write_field(file: SD, name: str, values: np.ndarray, attributes: dict[str, 
 
 
 def _pack(
-    values: np.ndarray,
-    dtype: str,
-    fill: float,
-    valid: tuple[float, float],
-    scale: float = 1,
-    offset: float = 0,
+    values: np.ndarray, dtype: str, fill: float, valid: tuple[float, float], scale: float = 1, offset: float = 0
 ) -> Field:
     stored = values / scale + offset
     stored = np.where(np.isnan(stored), fill, stored if dtype[0] == "f" else np.rint(stored)).astype(dtype)
@@ -154,14 +132,8 @@ def _planck(wavelength: float, kelvin: Any) -> Any:
     return 1.191e8 / wavelength**5 / (np.exp(14388 / wavelength / kelvin) - 1)
 
 
-def _radiances(
-    clouds: Sky, land: np.ndarray, day: np.ndarray, random: np.random.Generator
-) -> dict[str, Field]:
-    albedo, emissivity, top = (
-        clouds.thickness / (clouds.thickness + 7),
-        _emissivity(clouds),
-        _top_temperature(clouds),
-    )
+def _radiances(clouds: Sky, land: np.ndarray, day: np.ndarray, random: np.random.Generator) -> dict[str, Field]:
+    albedo, emissivity, top = (clouds.thickness / (clouds.thickness + 7), _emissivity(clouds), _top_temperature(clouds))
     surface = np.where(land, np.float32(0.25), np.float32(0.02))
 
     def solar(band: int) -> np.ndarray:
@@ -173,9 +145,7 @@ def _radiances(
         return emissivity * _planck(wavelength, top) + (1 - emissivity) * float(_planck(wavelength, 295))
 
     def pack(brightest: dict[int, float], radiance: Any, offset: float) -> Field:
-        scales = (
-            np.array([*brightest.values()]) / 20000 * random.uniform(0.98, 1.02, len(brightest))
-        ).astype("f4")
+        scales = (np.array([*brightest.values()]) / 20000 * random.uniform(0.98, 1.02, len(brightest))).astype("f4")
         counts = np.empty((len(brightest), *day.shape), np.uint16)
         for plane, band, scale in zip(counts, brightest, scales, strict=True):
             noise = NOISE_COUNTS * random.standard_normal(day.shape, np.float32)
@@ -194,9 +164,7 @@ def _radiances(
     return {"EV_500_Aggr1km_RefSB": reflected, "EV_1KM_Emissive": pack(warmest, emissive, 2035.93)}
 
 
-def _retrievals(
-    clouds: Sky, land: np.ndarray, day: np.ndarray, random: np.random.Generator
-) -> dict[str, Field]:
+def _retrievals(clouds: Sky, land: np.ndarray, day: np.ndarray, random: np.random.Generator) -> dict[str, Field]:
     cloudy, ice = clouds.thickness > 0.1, clouds.top_pressure < 440
     confidence = np.select([cloudy, clouds.thickness > 0.05, clouds.thickness > 0], [0, 1, 2], 3)
     first = 1 | confidence << 1 | day << 3 | 0b11_0000 | land * 0b1100_0000  # 11_0000: no glint, no snow
@@ -210,9 +178,7 @@ def _retrievals(
         "Cloud_Mask_1km": (mask, {"_FillValue": np.int8(0), "valid_range": np.array([0, -1], np.int8)}),
         "Cloud_Optical_Thickness": _pack(retrieved(clouds.thickness), "i2", -9999, (0, 15000), 0.01),
         "Cloud_Effective_Radius": _pack(retrieved(clouds.radius), "i2", -9999, (0, 10000), 0.01),
-        "Cloud_Water_Path": _pack(
-            retrieved(clouds.thickness * clouds.radius * 2 / 3), "i2", -9999, (0, 10000)
-        ),
+        "Cloud_Water_Path": _pack(retrieved(clouds.thickness * clouds.radius * 2 / 3), "i2", -9999, (0, 10000)),
         "cloud_top_pressure_1km": _pack(retrieved(clouds.top_pressure, cloudy), "i2", -999, (10, 11000), 0.1),
         "cloud_top_temperature_1km": _pack(
             retrieved(_top_temperature(clouds), cloudy), "i2", -999, (0, 20000), 0.01, -15000

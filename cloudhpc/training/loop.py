@@ -1,98 +1,97 @@
-"""Steps, metrics and checkpoints."""
+"""Steps, metrics and checkpoints. Every rank runs this, and all take each decision at the same step."""
 
 import logging
 import math
-import resource
+import threading
 import time
-from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from functools import partial
 
 import torch
 
-from cloudhpc.errors import CloudhpcError
+from cloudhpc.errors import CloudhpcError, Stopped, require
 from cloudhpc.progress import Progress
 from cloudhpc.store.run import Run
+from cloudhpc.training import fused
 from cloudhpc.training.batches import Batches
-from cloudhpc.training.method import Method
+from cloudhpc.training.metrics import Window, in_words, recording
+from cloudhpc.training.schedules import Moment
+from cloudhpc.training.stepper import Stepper
+from cloudhpc.training.watch import CollapseWatch
 
 log = logging.getLogger(__name__)
 
 STEPS_BETWEEN_METRICS = 20  # reading a loss stalls a GPU
 
 
-def fit(method: Method, batches: Batches, steps: int, run: Run, device: torch.device) -> None:
-    """Train up to `steps`, from the run's checkpoint if it has one."""
-    method.to(device).train()
-    optimizer = method.make_optimizer()
+def fit(stepper: Stepper, batches: Batches, steps: int, run: Run, stop_asked: threading.Event) -> None:
+    """Train from the run's checkpoint up to `steps`."""
+    method, team, settings, per_epoch = (stepper.method, stepper.team, stepper.method.settings, batches.lanes.per_epoch)
+    start = _resume(stepper, run, steps)
+    if start >= steps:
+        return
+    batches.settle(settings.resident_gib, halved=stepper.mixed)
+    library, data = "apex" if fused.has_apex(team.device) else "PyTorch", batches.resident
+    log.info(f"{stepper.precision}, {library}'s fused optimizer, patches {'streamed' if data is None else 'resident'}")
 
-    def save(step: int) -> None:
-        weights = method.state_dict()
-        _require_finite(all(weight.isfinite().all() for weight in weights.values()), step, run)
-        run.save({"step": step, "weights": weights, "optimizer": optimizer.state_dict()})
+    window, watch, saved = (Window(settings.batch_size, team.device), CollapseWatch(start, steps), time.monotonic())
+    with ExitStack() as stack:
+        record = None if team.rank else stack.enter_context(recording(run, start, settings.tensorboard))
+        stream = stack.enter_context(closing(batches.stream(range(start, steps))))
+        progress = stack.enter_context(Progress("Training", steps, "step", start))
 
-    if not run.checkpoint.exists():
-        save(0)
+        def conclude(moment: Moment, metrics: Mapping[str, float], save: bool, stop: bool) -> None:
+            """On rank 0."""
+            assert record
+            done = moment.step + 1
+            _require_finite(math.isfinite(metrics["loss"]), done, run)
+            rate = stepper.optimizer.param_groups[0]["lr"]
+            record(done, {"epoch": done / per_epoch, "learning_rate": rate, **metrics})
+            collapse = method.collapse(metrics, moment)
+            if watch.is_lasting(collapse, done) and settings.stop_on_collapse:
+                raise CloudhpcError(f"stopped at step {done:,}: {collapse}. To go on, set stop_on_collapse = false")
+            if save:
+                state = stepper.state()
+                _require_finite(all(weight.isfinite().all() for weight in state["weights"].values()), done, run)
+                run.save({"step": done, **state})
+            if stop:
+                raise Stopped(f"Saved at step {done:,} of {steps:,} and stopped, as asked. Repeat the command to go on")
+
+        for step in range(start, steps):
+            moment, last = Moment(step, steps, per_epoch), step + 1 == steps
+            if step % per_epoch == 0:
+                coming = (
+                    part for batch in batches.stream(range(step, step + per_epoch)) for part in stepper.passes(batch)
+                )
+                with torch.no_grad(), stepper.autocast():
+                    method.before_epoch(moment, coming, team)
+            window.add(stepper(window.wait_for(stream), moment))
+
+            overdue = time.monotonic() - saved > settings.checkpoint_minutes * 60
+            stop, overdue = team.sum(torch.tensor([stop_asked.is_set(), overdue], dtype=torch.int32)).bool().tolist()
+            if not (stop or last or (step + 1) % STEPS_BETWEEN_METRICS == 0):
+                progress.advance()
+                continue
+            metrics, save = window.close(), stop or last or overdue
+            progress.advance(note=in_words(metrics))
+            if save:
+                method.synchronise(team)
+                saved = time.monotonic()
+            team.lead(partial(conclude, moment, metrics, save, stop and not last))
+
+
+def _resume(stepper: Stepper, run: Run, steps: int) -> int:
     state = run.load()
-    method.load_state_dict(state["weights"])
-    optimizer.load_state_dict(state["optimizer"])
-    start = state["step"]
-    run.forget_metrics_after(start)
-    if start:
+    stepper.load(state)
+    if start := state["step"]:
         log.info(f"Resuming from step {start:,}" if start < steps else f"Already trained for {start:,} steps")
-
-    window, saved = _Window(), time.monotonic()
-    with Progress("Training", steps, "step", start) as progress:
-        for step, patches in enumerate(batches.stream(range(start, steps), device), start):
-            rate = method.learning_rate((step + 0.5) / steps)
-            for group in optimizer.param_groups:
-                group["lr"] = rate
-            terms = method(patches, batches.random(step))
-            terms["loss"].backward()
-            torch.nn.utils.clip_grad_norm_(method.parameters(), method.settings.max_gradient_norm)
-            optimizer.step()
-            optimizer.zero_grad()
-            window.add(terms)
-
-            done, note = step + 1, ""
-            if done % STEPS_BETWEEN_METRICS == 0 or done == steps:
-                metrics = window.close(batches.size, device)
-                _require_finite(math.isfinite(metrics["loss"]), done, run)
-                run.log({"step": done, "epoch": done / batches.per_epoch, "learning_rate": rate, **metrics})
-                note = f"loss {metrics['loss']:.4g}, {metrics['images_per_second']:,.0f} images/s"
-                if done == steps or time.monotonic() - saved > method.settings.checkpoint_minutes * 60:
-                    save(done)
-                    saved = time.monotonic()
-            progress.advance(note=note)
+    return start
 
 
 def _require_finite(finite: bool, step: int, run: Run) -> None:
-    if not finite:
-        raise CloudhpcError(
-            f"training diverged by step {step:,}, and {run.checkpoint} is left as it was. "
-            "Start again with a lower learning_rate"
-        )
-
-
-class _Window:
-    """The steps since metrics were last written."""
-
-    def __init__(self) -> None:
-        self.terms: dict[str, list[torch.Tensor]] = defaultdict(list)
-        self.started = time.monotonic()
-
-    def add(self, terms: dict[str, torch.Tensor]) -> None:
-        for name, value in terms.items():
-            self.terms[name].append(value.detach())
-
-    def close(self, batch_size: int, device: torch.device) -> dict[str, float]:
-        metrics = {name: torch.stack(values).mean().item() for name, values in self.terms.items()}
-        now, on_gpu = time.monotonic(), device.type == "cuda"
-        peak = (
-            torch.cuda.max_memory_allocated(device)
-            if on_gpu
-            else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        )
-        metrics["images_per_second"] = len(self.terms["loss"]) * batch_size / (now - self.started)
-        metrics["peak_memory_gib"] = peak / 2**30
-        self.terms.clear()
-        self.started = now
-        return metrics
+    require(
+        finite,
+        f"training diverged by step {step:,}: the loss or the weights are not finite. {run.checkpoint} is left "
+        "as it was. Start again with a lower learning_rate",
+    )

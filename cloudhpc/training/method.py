@@ -1,57 +1,102 @@
 """What the loop and the pipeline ask of a method."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from cloudhpc.errors import require
+from cloudhpc.parallel.team import Team
 from cloudhpc.settings import Settings
+from cloudhpc.training.batches import Batch
+from cloudhpc.training.schedules import Moment
+
+Shape = tuple[int, int, int]
+Terms = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
 class TrainSettings(Settings):
     epochs: int = 100
     steps: int | None = None  # when set, it decides the length
-    batch_size: int = 128
+    batch_size: int = 128  # over all ranks
+    micro_batch_size: int = 128  # the most in one pass on one device; gradients accumulate over passes
     learning_rate: float = 0.01
-    max_gradient_norm: float = 1.0
     seed: int = 0
+    precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
+    resident_gib: float | None = None  # the largest shard to keep on a device; by default from its memory
     checkpoint_minutes: float = 10
+    stop_on_collapse: bool = True
+    tensorboard: bool = True
+
+    # These may change when a run is resumed.
+    adjustable: ClassVar = (
+        *("epochs", "steps", "micro_batch_size", "precision", "resident_gib"),
+        *("checkpoint_minutes", "stop_on_collapse", "tensorboard", "feature"),
+    )
 
     def __post_init__(self) -> None:
-        self.require_positive("batch_size", "learning_rate", "max_gradient_norm")
-        for name in ("epochs", "steps", "seed", "checkpoint_minutes"):
+        self.require_positive("batch_size", "micro_batch_size", "learning_rate")
+        for name in ("epochs", "steps", "seed", "resident_gib", "checkpoint_minutes"):
             require((getattr(self, name) or 0) >= 0, f"setting {name} must not be negative")
 
 
+class Encoder(nn.Module):
+    """From scaled patches to (batch, features). No patch affects another."""
+
+    unit_length = False
+    weights: np.ndarray | None = None  # for features of unlike scales: the deviation that each should be given
+
+
 class Method(nn.Module, ABC):
-    """Its inputs are (batch, channel, y, x) as stored, scaled to mean 0 and deviation 1."""
+    """Networks and the loss of one step. All that it remembers is in its state_dict.
+
+    Nothing within a step may read a value back from the device.
+    """
 
     presets: ClassVar[dict[str, Any]]
+    encoder_prefix: ClassVar[str]  # of the weights that a model keeps
+    default_k: ClassVar[int]
+    untrained_feature: ClassVar[str | None] = None  # if the usual feature means nothing before training
+    smallest_pass = 1  # patches
+    draws: int  # random numbers for each patch at each step
 
-    def __init__(self, settings: Any, patch_shape: tuple[int, int, int]) -> None:
+    def __init__(self, settings: Any, patch_shape: Shape, patches: int) -> None:
         super().__init__()
         self.settings = settings
 
+    @classmethod
     @abstractmethod
-    def forward(self, patches: Tensor, random: torch.Generator) -> dict[str, Tensor]:
-        """One step's "loss", and its parts to log. `random` is on the CPU and seeded by the step."""
+    def make_encoder(cls, settings: Any, patch_shape: Shape, weights: Mapping[str, Tensor]) -> Encoder: ...
+
+    @abstractmethod
+    def forward(self, batch: Batch) -> Terms:
+        """The "loss" and other terms, each a mean over the batch. Single numbers are logged."""
 
     @abstractmethod
     def make_optimizer(self) -> torch.optim.Optimizer: ...
 
     @abstractmethod
-    def learning_rate(self, progress: float) -> float:
-        """`progress` runs from 0 to 1 over the whole training."""
+    def prepare_update(self, optimizer: torch.optim.Optimizer, moment: Moment) -> None:
+        """Set the optimizer's rates and adjust the gradients, which are whole and unscaled by now."""
 
-    @abstractmethod
-    def make_encoder(self) -> nn.Module:
-        """A frozen module from patches to (batch, features), in which no patch affects another."""
+    def initialise(self) -> None:
+        """On rank 0, once in a run's life."""
 
-    def feature_weights(self) -> np.ndarray | None:
-        """For features of unlike scales: the deviation that clustering should give each."""
+    def before_epoch(self, moment: Moment, batches: Iterator[Batch], team: Team) -> None:
+        """`batches` can give this rank's patches of the coming epoch."""
+
+    def after_update(self, terms: Terms, moment: Moment) -> Terms:
+        """`terms` are means over all ranks. Returns any more to log."""
+        return {}
+
+    def synchronise(self, team: Team) -> None:
+        """Give every rank the state that only some hold, before it is saved."""
+
+    def collapse(self, metrics: Mapping[str, float], moment: Moment) -> str | None:
+        """How the network has collapsed, if it has."""
         return None

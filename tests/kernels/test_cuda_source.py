@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cloudhpc import _native
@@ -29,9 +30,7 @@ def driver(request, tmp_path_factory):
 def run(driver, arguments, *inputs):
     # Older sanitizers can't map their memory under newer kernels' address randomisation.
     command = ["setarch", "-R", driver, *map(str, arguments)]
-    return subprocess.run(
-        command, input=b"".join(a.tobytes() for a in inputs), capture_output=True, timeout=120
-    )
+    return subprocess.run(command, input=b"".join(a.tobytes() for a in inputs), capture_output=True, timeout=120)
 
 
 def outputs(result, rows, dtype):
@@ -80,6 +79,25 @@ def test_restoration_loss(driver, sizes):
     assert_array_equal(best, expected_best)
     assert_allclose(floats[:batch], loss, rtol=1e-5)
     assert_allclose(floats[batch:], gradient.ravel(), atol=1e-4 / restored.size)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "sizes", "tolerance"),
+    [("float32", (3, 2, 1, 531), 1e-4), ("float16", (2, 2, 5, 7), 1e-3), ("bfloat16", (2, 1, 1, 33), 1e-2)],
+)
+def test_dino_loss(driver, dtype, sizes, tolerance):
+    students, teachers, batch, width = sizes
+    torch.manual_seed(0)
+    student, teacher = (0.3 * torch.randn(n, batch, width, dtype=getattr(torch, dtype)) for n in sizes[:2])
+    center, raw = (0.1 * torch.randn(width).numpy(), (one.view(torch.uint8).numpy() for one in (student, teacher)))
+    result = run(driver, [f"dino-{dtype}", *sizes], *raw, center, np.float32(64))
+    assert result.returncode == 0, result.stderr.decode()
+    floats = np.frombuffer(result.stdout, "f4", teachers * batch + width)
+    found = torch.frombuffer(bytearray(result.stdout[floats.nbytes :]), dtype=student.dtype)
+    loss, mean, gradient = references.dino(student.double().numpy(), teacher.double().numpy(), center)
+    assert_allclose(floats[:-width].sum(), loss, rtol=1e-5)
+    assert_allclose(floats[-width:], mean, atol=1e-6)
+    assert_allclose(found.double().reshape(students, batch, width), 64 * gradient, rtol=tolerance, atol=1e-5)
 
 
 def test_the_shim_catches_a_missing_barrier(tmp_path):

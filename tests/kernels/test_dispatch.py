@@ -32,17 +32,13 @@ def test_the_narrowest_vectors_pass_the_doctor():
     )
     assert result.returncode == 0, result.stdout
     assert "128-bit vectors" in result.stdout
-    assert result.stdout.count("on cpu: compiled; agrees") == 4
+    assert result.stdout.count("on cpu: compiled; agrees") == 5
 
 
 def test_the_doctor_notices_a_wrong_kernel(monkeypatch):
     kernel = _native.nearest_centroid
-    monkeypatch.setattr(
-        _native, "nearest_centroid", lambda x, c, cosine, *rest: kernel(x, c, not cosine, *rest)
-    )
-    assert "nearest_centroid on cpu" in [
-        finding.subject for finding in cloudhpc.doctor() if finding.status == "FAILED"
-    ]
+    monkeypatch.setattr(_native, "nearest_centroid", lambda x, c, cosine, *rest: kernel(x, c, not cosine, *rest))
+    assert "nearest_centroid on cpu" in [finding.subject for finding in cloudhpc.doctor() if finding.status == "FAILED"]
 
 
 @pytest.mark.parametrize("corner", [(-1, 0), (0, 5), (3, 0)])

@@ -18,9 +18,7 @@ def solve(function, x, centroids, metric, device):
 @both
 @metrics
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize(
-    "sizes", [(1, 1, 2), (7, 3, 5), (203, 42, 129), (97, 17, 1025), (13, 7, 16384), (50, 300, 3)]
-)
+@pytest.mark.parametrize("sizes", [(1, 1, 2), (7, 3, 5), (203, 42, 129), (97, 17, 1025), (13, 7, 16384), (50, 300, 3)])
 def test_agrees_with_float64(function, metric, dtype, sizes, device):
     rows, classes, dims = sizes
     random = np.random.default_rng(dims)
@@ -36,8 +34,7 @@ def test_agrees_with_float64(function, metric, dtype, sizes, device):
 def test_far_from_the_origin_on_both_sides(function, dtype, origin, device):
     random = np.random.default_rng(0)
     x, centroids = (
-        (random.normal(size=(n, 64)) + random.choice([-origin, origin], (n, 1))).astype(dtype)
-        for n in (300, 20)
+        (random.normal(size=(n, 64)) + random.choice([-origin, origin], (n, 1))).astype(dtype) for n in (300, 20)
     )
     index, distance, _ = solve(function, x, centroids, "euclidean", device)
     expected_index, expected, _ = references.two_nearest(x, centroids, "euclidean")

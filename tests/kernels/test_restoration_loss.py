@@ -12,14 +12,7 @@ both = pytest.mark.parametrize("function", [restoration_loss, restoration.defini
 @both
 @pytest.mark.parametrize(
     "sizes",
-    [
-        (1, 1, 2, 1, 1),
-        (3, 6, 32, 2, 72),
-        (5, 3, 9, 3, 12),
-        (19, 1, 7, 1, 7),
-        (2, 21, 6, 4, 10),
-        (4, 2, 33, 1, 4),
-    ],
+    [(1, 1, 2, 1, 1), (3, 6, 32, 2, 72), (5, 3, 9, 3, 12), (19, 1, 7, 1, 7), (2, 21, 6, 4, 10), (4, 2, 33, 1, 4)],
 )
 def test_agrees_with_float64(function, sizes, device):
     batch, channels, size, factor, angles = sizes
@@ -53,24 +46,17 @@ def test_nan_reaches_the_loss(function, spoiled, device):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
 def test_other_precisions_and_layouts(dtype, device):
-    restored = (
-        torch.randn(3, 4, 8, 8, device=device).to(dtype, memory_format=torch.channels_last).requires_grad_()
-    )
+    restored = torch.randn(3, 4, 8, 8, device=device).to(dtype, memory_format=torch.channels_last).requires_grad_()
     images = torch.randn(3, 4, 16, 32, device=device)[..., ::2]
     loss, _ = restoration_loss(restored, images)
     loss.backward()
-    losses, _, gradient = references.restoration(
-        restored.detach().double().cpu().numpy(), images.cpu().numpy(), 72
-    )
+    losses, _, gradient = references.restoration(restored.detach().double().cpu().numpy(), images.cpu().numpy(), 72)
     assert_allclose(loss.item(), losses.mean(), rtol=1e-5)
     assert_allclose(restored.grad.double().cpu(), gradient, rtol=1e-2, atol=1e-6)
 
 
 def test_images_that_want_a_gradient_get_one():
-    restored, images = (
-        torch.randn(1, 1, 4, 4, requires_grad=True),
-        torch.randn(1, 1, 4, 4, requires_grad=True),
-    )
+    restored, images = (torch.randn(1, 1, 4, 4, requires_grad=True), torch.randn(1, 1, 4, 4, requires_grad=True))
     restoration_loss(restored, images, angles=1)[0].backward()
     assert_allclose(images.grad, -restored.grad, atol=1e-6)
 

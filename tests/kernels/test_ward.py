@@ -19,9 +19,7 @@ CASES = {
     "all equally far": lambda r: np.eye(120),
     "bits": lambda r: r.integers(0, 2, (800, 12)).astype(bool),
     "far from the origin": lambda r: r.normal(size=(400, 5)) + 1e9,
-    "tight groups far apart": lambda r: (r.normal(size=(400, 9)) + 1e5 * r.integers(0, 3, (400, 1))).astype(
-        "f4"
-    ),
+    "tight groups far apart": lambda r: (r.normal(size=(400, 9)) + 1e5 * r.integers(0, 3, (400, 1))).astype("f4"),
     "twenty orders of magnitude": lambda r: 1.3 ** np.arange(180.0)[:, None],
     "tiny": lambda r: r.standard_normal((200, 4), "f4") * np.float32(1e-25),
     "huge": lambda r: r.standard_normal((200, 4), "f4") * np.float32(1e25),
@@ -44,9 +42,7 @@ def test_gives_scipys_tree_on_many_small_tied_sets(device, monkeypatch):
     for seed in range(150):
         random = np.random.default_rng(seed)
         shape = random.integers(3, 80), random.integers(1, 5)
-        assert_scipys_tree(
-            random.integers(0, random.integers(2, 7), shape) * random.choice([1, 0.1, 1 / 3]), device
-        )
+        assert_scipys_tree(random.integers(0, random.integers(2, 7), shape) * random.choice([1, 0.1, 1 / 3]), device)
 
 
 def test_is_exact_under_the_callers_low_precision(device):

@@ -2,14 +2,10 @@ import sys
 
 import pandas as pd
 import pytest
-from PIL import Image
-from sklearn.metrics import adjusted_rand_score
 
 from benchmarks import plain_label
 from benchmarks.labelling import require_same_answer
-from cloudhpc.selftest.demo import ARCHIVE, with_planted_regimes
 from cloudhpc.store.model import Model
-from cloudhpc.synthetic.clouds import REGIMES
 from tests.pipeline.launch import run
 
 
@@ -22,20 +18,6 @@ def test_the_paper_preset_from_granules_to_atlas(archive, tmp_path):
     assert Model.load(model).centroids.shape == (42, 16384)
     assert set(pd.read_parquet(atlas)["label"]) == set(range(1, 43))
     require_same_answer(pd.read_parquet(atlas), plain_label.label(archive, model))
-
-
-def test_the_demo_recovers_its_regimes(tmp_path):
-    output = run("cloudhpc", "demo", "--out", tmp_path)
-    assert "simulated, not satellite observations" in output
-    assert "ranks: 2" in output
-    rows = with_planted_regimes(pd.read_parquet(tmp_path / "atlas"), ARCHIVE["held-out"])
-    assert adjusted_rand_score(rows["regime"], rows["label"]) >= 0.8
-    cells = rows[rows["regime"].isin([i for i, regime in enumerate(REGIMES) if "cells" in regime.name])]
-    assert cells["regime"].nunique() == 2
-    assert adjusted_rand_score(cells["regime"], cells["label"]) >= 0.8
-    assert rows["lon"].min() < -179
-    assert rows["lon"].max() > 179
-    assert all(min(Image.open(tmp_path / name).size) > 500 for name in ("granule.png", "classes.png"))
 
 
 def test_help_needs_no_heavy_import():

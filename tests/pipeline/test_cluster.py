@@ -44,15 +44,13 @@ def test_a_large_store_is_sampled_and_says_so(store, trained, tmp_path, caplog):
 
 def test_a_different_model_is_not_replaced(store, trained, model, tmp_path):
     out = shutil.copy(model, tmp_path)
-    assert cloudhpc.cluster(store, trained, out, k=4).digest() == Model.load(model).digest()
+    assert cloudhpc.cluster(store, trained, out, k=4).digest == Model.load(model).digest
     with pytest.raises(cloudhpc.CloudhpcError, match="k was 4, now 5"):
         cloudhpc.cluster(store, trained, out, k=5)
     assert len(cloudhpc.cluster(store, trained, out, k=5, overwrite=True).centroids) == 5
 
 
-@pytest.mark.parametrize(
-    ("options", "message"), [({"k": 5000}, "k must be"), ({"feature": "x"}, "setting feature")]
-)
+@pytest.mark.parametrize(("options", "message"), [({"k": 5000}, "k must be"), ({"feature": "x"}, "setting feature")])
 def test_wrong_settings(store, trained, tmp_path, options, message):
     with pytest.raises(cloudhpc.CloudhpcError, match=message):
         cloudhpc.cluster(store, trained, tmp_path / "m", **options)

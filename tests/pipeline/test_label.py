@@ -44,9 +44,7 @@ def test_clear_patches_and_every_granules_fate_are_recorded(archive, atlas):
     clear, ledger = pd.read_parquet(atlas / "_clear"), pd.read_parquet(atlas / "_granules")
     assert len(clear) > 0
     for scene in SCENES:
-        _, _, expected = reference.read(
-            *(next(archive.rglob(scene.file_name(p))) for p in ("021KM", "06_L2"))
-        )
+        _, _, expected = reference.read(*(next(archive.rglob(scene.file_name(p))) for p in ("021KM", "06_L2")))
         own = clear[clear["granule"] == scene.file_name("021KM")]
         assert list(zip(own["row"], own["col"], strict=True)) == expected
     assert clear[["time", "lat", "lon"]].notna().all(axis=None)
@@ -69,9 +67,7 @@ def test_bad_granules_fail_alone_and_a_rerun_does_only_them(archive, own_archive
     )
     damaged.write_bytes(damaged.read_bytes()[:100_000])
     lost.unlink()
-    output = run(
-        "cloudhpc-label", own_archive, "--model", model, "--out", tmp_path / "atlas", ranks=2, status=1
-    )
+    output = run("cloudhpc-label", own_archive, "--model", model, "--out", tmp_path / "atlas", ranks=2, status=1)
     assert f"{damaged}: is truncated" in output
     assert "has no MYD06_L2 partner" in output
     assert "Traceback" not in output

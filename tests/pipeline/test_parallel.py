@@ -36,9 +36,7 @@ if os.environ["PMI_RANK"] == "1":
 def test_work_goes_to_whichever_rank_is_free(tmp_path, slow, monkeypatch):
     """The slow rank can't finish its first item until the other has done all the rest."""
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    output = run(
-        sys.executable, "-c", SCRIPT, f"stall {slow}", tmp_path / "flag", ranks=2, MPIR_CVAR_NOLOCAL="0"
-    )
+    output = run(sys.executable, "-c", SCRIPT, f"stall {slow}", tmp_path / "flag", ranks=2, MPIR_CVAR_NOLOCAL="0")
     items, ranks, threads = zip(*json.loads(output), strict=True)
     assert items == tuple(range(12))
     assert ranks.count(slow) == 1

@@ -50,10 +50,10 @@ def test_more_inputs_are_added_and_a_repeat_changes_nothing(archive, store, tmp_
 def test_an_interrupted_cut_resumes(archive, store, tmp_path, monkeypatch):
     cut = Modis.cut
 
-    def interrupted(self, granule, choose):
+    def interrupted(self, granule, lottery):
         if ".0400." in granule.key:
             raise KeyboardInterrupt
-        return cut(self, granule, choose)
+        return cut(self, granule, lottery)
 
     with monkeypatch.context() as patch:
         patch.setattr(journal, "LONGEST_WAIT", 0)

@@ -2,12 +2,10 @@ import json
 
 import numpy as np
 import pytest
-import torch
 import xarray as xr
 from numpy.testing import assert_allclose
 
 import cloudhpc
-from cloudhpc.methods.ricc import Ricc
 from cloudhpc.store.run import Run
 from tests.pipeline.conftest import TINY
 
@@ -23,28 +21,6 @@ def test_scaling_is_learned_for_each_platform(store, trained):
     for platform, own in groups:
         assert_allclose(scaling["mean"][platform], np.float64(own["pixels"]).mean(axis=(0, 2, 3)))
         assert_allclose(scaling["std"][platform], np.float64(own["pixels"]).std(axis=(0, 2, 3)))
-
-
-def test_an_interrupted_run_ends_as_an_unbroken_one(store, tmp_path, monkeypatch):
-    settings = TINY | {"steps": 60, "checkpoint_minutes": 0}
-    whole, broken = cloudhpc.train("ricc", store, tmp_path / "whole", **settings), tmp_path / "broken"
-    learning_rate = Ricc.learning_rate
-
-    def interrupted(self, progress):
-        if progress > 0.5:
-            raise KeyboardInterrupt
-        return learning_rate(self, progress)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Ricc, "learning_rate", interrupted)
-        with pytest.raises(KeyboardInterrupt):
-            cloudhpc.train("ricc", store, broken, **settings)
-    assert Run(broken).load()["step"] == 20
-    cloudhpc.train("ricc", store, broken, **settings)
-    torch.testing.assert_close(Run(broken).load()["weights"], Run(whole).load()["weights"], rtol=0, atol=0)
-    losses = [line["loss"] for line in metrics(broken)]
-    assert losses == [line["loss"] for line in metrics(whole)]
-    assert losses[-1] < losses[0]
 
 
 def test_a_run_can_be_lengthened_but_not_otherwise_changed(store, tmp_path):

@@ -64,8 +64,7 @@ def test_a_full_size_granule(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "rules",
-    [{}, {"size": 96, "stride": 50, "stored_size": 32}, {"stored_size": 128, "min_cloud_fraction": 0.5}],
+    "rules", [{}, {"size": 96, "stride": 50, "stored_size": 32}, {"stored_size": 128, "min_cloud_fraction": 0.5}]
 )
 def test_the_rules_are_settings(tmp_path, products, rules):
     assert_equals_plain_reading(write(SCENE, tmp_path, products), **rules)
@@ -107,12 +106,7 @@ def test_thinned_bands_are_found_by_name(tmp_path, products):
 @pytest.mark.skipif(not shutil.which("hrepack"), reason="needs hrepack, from hdf4-tools")
 @pytest.mark.parametrize(
     "options",
-    [
-        ["-t", "*:NONE"],
-        ["-t", "*:RLE"],
-        ["-t", "*:GZIP 1", "-c", "*:100x500"],
-        ["-t", "*:GZIP 1", "-c", "*:3x100x500"],
-    ],
+    [["-t", "*:NONE"], ["-t", "*:RLE"], ["-t", "*:GZIP 1", "-c", "*:100x500"], ["-t", "*:GZIP 1", "-c", "*:3x100x500"]],
 )
 def test_repacked_files(tmp_path, products, options):
     originals = write(SCENE, tmp_path / "originals", products)
@@ -141,9 +135,7 @@ def test_positions_across_the_date_line_and_near_the_poles(tmp_path, lat, lon, g
 def test_time_is_the_centre_scans_in_utc(tmp_path, products):
     columns = cut(write(SCENE, tmp_path, products)).columns
     scans = (columns["row"] + 64) // 10
-    assert_array_equal(
-        columns["time"], np.datetime64("2019-07-01T18:00") + scans * np.timedelta64(1477, "ms")
-    )
+    assert_array_equal(columns["time"], np.datetime64("2019-07-01T18:00") + scans * np.timedelta64(1477, "ms"))
 
 
 def test_leap_seconds():

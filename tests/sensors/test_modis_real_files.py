@@ -34,12 +34,7 @@ def test_a_real_granules_times_positions_and_angles(real_data):
     squares = squares[squares.corners[:, 1] < 1350]  # each is centred on a tie point
     with open_hdf4(str(path)) as file:
         columns = locate(squares, (2030, 1354), file, None)
-    names = {
-        "lat": "Latitude",
-        "lon": "Longitude",
-        "sensor_zenith": "Sensor_Zenith",
-        "solar_zenith": "Solar_Zenith",
-    }
+    names = {"lat": "Latitude", "lon": "Longitude", "sensor_zenith": "Sensor_Zenith", "solar_zenith": "Solar_Zenith"}
     for column, name in names.items():
         assert_allclose(columns[column], reference.physical(path, name).ravel(), atol=1e-6)
     # Without the 10 leap seconds, the first scan would not lie within a scan's length of the name's time.

@@ -1,10 +1,16 @@
 """The cloud product: its mask, and each patch's cloud properties."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from cloudhpc.sensors.modis.hdf4 import Dataset, File
 from cloudhpc.sensors.sensor import Columns
 from cloudhpc.sensors.squares import Squares
+
+if TYPE_CHECKING:
+    from cloudhpc.sensors.modis.hdf4 import Dataset, File
 
 # The mask's first byte. Fill is 0, which would read as cloudy water but for the first bit.
 DETERMINED, CLOUDINESS, DAY, SURFACE = 0b1, 0b110, 0b1000, 0b1100_0000
@@ -36,9 +42,7 @@ def properties(cloud: File, squares: Squares, shape: tuple[int, ...]) -> Columns
     def checked(name: str) -> Dataset:
         field = cloud[name]
         if field.shape != shape or field.dtype.itemsize > 2:
-            raise field.error(
-                f"is {field.dtype} {field.shape}, not 8 or 16-bit counts like the mask's {shape}"
-            )
+            raise field.error(f"is {field.dtype} {field.shape}, not 8 or 16-bit counts like the mask's {shape}")
         return field
 
     def moments(name: str) -> np.ndarray:

@@ -9,16 +9,16 @@ from typing import ClassVar
 import numpy as np
 
 from cloudhpc.errors import InputError, require
+from cloudhpc.sensors.lottery import Lottery
 from cloudhpc.sensors.modis import clouds, geolocation, names, radiances
-from cloudhpc.sensors.modis.hdf4 import open_hdf4
-from cloudhpc.sensors.sensor import COMMON_COLUMNS, Choose, Cut, Granule, Sensor
+from cloudhpc.sensors.sensor import COMMON_COLUMNS, Cut, Granule, Sensor
 from cloudhpc.sensors.squares import Squares, check_sizes
 
 
 @dataclass(frozen=True)
 class Modis(Sensor):
     name: ClassVar = "modis"
-    units: ClassVar = "W m-2 um-1 sr-1"
+    placement: ClassVar = ("stride", "min_cloud_fraction", "min_water_fraction")
     columns: ClassVar = COMMON_COLUMNS | dict.fromkeys(clouds.PROPERTIES, "float32")
 
     size: int = 128
@@ -33,19 +33,11 @@ class Modis(Sensor):
         self.require_positive("size", "stride", "stored_size")
         check_sizes(self.size, self.stored_size)
         for name in ("min_cloud_fraction", "min_water_fraction"):
-            require(
-                0 <= getattr(self, name) <= 1,
-                f"setting {name} must be from 0 to 1, not {getattr(self, name)}",
-            )
-        require(
-            len(self.terra_bands) == len(self.aqua_bands) > 0,
-            "terra_bands and aqua_bands must be equally long",
-        )
+            require(0 <= getattr(self, name) <= 1, f"setting {name} must be from 0 to 1, not {getattr(self, name)}")
+        require(len(self.terra_bands) == len(self.aqua_bands) > 0, "terra_bands and aqua_bands must be equally long")
         for bands in (self.terra_bands, self.aqua_bands):
             usable = set(bands) & set(radiances.DATASETS)
-            require(
-                len(usable) == len(bands), f"bands {bands} must be distinct, from 1 to 36, and not 13 or 14"
-            )
+            require(len(usable) == len(bands), f"bands {bands} must be distinct, from 1 to 36, and not 13 or 14")
 
     @staticmethod
     def recognises(path: str) -> bool:
@@ -61,7 +53,12 @@ class Modis(Sensor):
         pairs = zip(self.terra_bands, self.aqua_bands, strict=True)
         return [f"band {terra}" + (f" ({aqua} on Aqua)" if aqua != terra else "") for terra, aqua in pairs]
 
-    def cut(self, granule: Granule, choose: Choose | None = None) -> Cut:
+    def units(self) -> str:
+        return "W m-2 um-1 sr-1"
+
+    def cut(self, granule: Granule, lottery: Lottery | None = None) -> Cut:
+        from cloudhpc.sensors.modis.hdf4 import open_hdf4  # here, so that the other sensors need no pyhdf
+
         radiance_path, cloud_path, geolocation_path = granule.paths
         prefix, bands = ("MOD", self.terra_bands) if granule.platform == "Terra" else ("MYD", self.aqua_bands)
         if not (radiance_path and cloud_path):
@@ -74,9 +71,9 @@ class Modis(Sensor):
             cloudy = squares.fraction(mask & (clouds.DETERMINED | clouds.CLOUDINESS) == clouds.DETERMINED)
             keep = cloudy >= self.min_cloud_fraction
             places = np.cumsum(keep) - 1
-            if choose is not None:
+            if lottery is not None:
                 dropped["too clear"] = int((~keep).sum())
-                read = np.flatnonzero(keep)[choose(int(keep.sum()))]
+                read = np.flatnonzero(keep)[lottery.choose(int(keep.sum()))]
                 squares, cloudy, keep, places = squares[read], cloudy[read], keep[read], places[read]
             if not len(squares):
                 return Cut.empty(dropped)
@@ -94,7 +91,7 @@ class Modis(Sensor):
             placed = np.isfinite(columns["lat"] + columns["lon"]) & ~np.isnat(columns["time"])
             dropped["no position or time"] = int((valid & ~placed).sum())
             keep, clear = keep & valid & placed, ~keep & valid & placed
-            if choose is None:
+            if lottery is None:
                 dropped["too clear"] = int(clear.sum())
             properties = clouds.properties(cloud, squares[keep], mask.shape) if keep.any() else {}
 
@@ -105,9 +102,7 @@ class Modis(Sensor):
             "col": squares.corners[:, 1],
             "cloud_fraction": cloudy,
         }
-        kept_columns, clear_columns = (
-            {name: v[rows] for name, v in columns.items()} for rows in (keep, clear)
-        )
+        kept_columns, clear_columns = ({name: v[rows] for name, v in columns.items()} for rows in (keep, clear))
         return Cut(pixels[keep], kept_columns | properties, places[keep], clear_columns, dropped)
 
     def _ocean(self, mask: np.ndarray, needs_daylight: bool) -> tuple[Squares, dict[str, int]]:

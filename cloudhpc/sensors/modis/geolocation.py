@@ -1,12 +1,17 @@
 """Where and when a patch's centre was seen, and under what angles."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cloudhpc.sensors.modis.hdf4 import Dataset, File
 from cloudhpc.sensors.sensor import Columns
 from cloudhpc.sensors.squares import Squares
+
+if TYPE_CHECKING:
+    from cloudhpc.sensors.modis.hdf4 import Dataset, File
 
 SCAN_ROWS = 10
 # The 5 km grid holds every fifth pixel from pixel 2, so two rows of each scan.
@@ -15,23 +20,12 @@ TIE_STEP, TIE_START = 5, 2
 EPOCH = np.datetime64("1993-01-01", "ms")
 # Days that began just after a leap second, since the epoch (IERS Bulletin C).
 LEAP_DAYS = np.array(
-    [
-        "1993-07",
-        "1994-07",
-        "1996-01",
-        "1997-07",
-        "1999-01",
-        "2006-01",
-        "2009-01",
-        "2012-07",
-        "2015-07",
-        "2017-01",
-    ],
+    ["1993-07", "1994-07", "1996-01", "1997-07", "1999-01", "2006-01", "2009-01", "2012-07", "2015-07", "2017-01"],
     "datetime64[ms]",
 )
 
 # Reads a field at the central pixels, as (patch, 4, tie points), and gives the tie points' weights.
-Sampler = Callable[[Dataset], tuple[np.ndarray, np.ndarray]]
+Sampler = Callable[["Dataset"], tuple[np.ndarray, np.ndarray]]
 
 
 def locate(squares: Squares, shape: tuple[int, ...], cloud: File, geolocation: File | None) -> Columns:
@@ -82,19 +76,13 @@ def _from_5km(rows: np.ndarray, cols: np.ndarray, shape: tuple[int, ...]) -> Sam
 
     def sample(field: Dataset) -> tuple[np.ndarray, np.ndarray]:
         scans = -(-shape[0] // SCAN_ROWS)
-        if (
-            len(field.shape) != 2
-            or field.shape[0] != 2 * scans
-            or abs(field.shape[1] - shape[1] / TIE_STEP) > 1
-        ):
+        if len(field.shape) != 2 or field.shape[0] != 2 * scans or abs(field.shape[1] - shape[1] / TIE_STEP) > 1:
             raise field.error(f"is {field.shape}, which is not the 5 km grid of {shape} pixels")
         top, down = 2 * (rows // SCAN_ROWS), (rows % SCAN_ROWS - TIE_START) / TIE_STEP
         left = np.clip((cols - TIE_START) // TIE_STEP, 0, field.shape[1] - 2)
         right = (cols - TIE_START) / TIE_STEP - left
         ties = field.read()[top[..., None] + [0, 0, 1, 1], left[..., None] + [0, 1, 0, 1]]
-        weights = np.stack(
-            [(1 - down) * (1 - right), (1 - down) * right, down * (1 - right), down * right], -1
-        )
+        weights = np.stack([(1 - down) * (1 - right), (1 - down) * right, down * (1 - right), down * right], -1)
         return field.packing().decode(ties), weights / 4
 
     return sample

@@ -121,9 +121,7 @@ class Dataset:
     def _fill(self) -> Any:
         return self.attribute("_FillValue")
 
-    def _inflate(
-        self, extents: Extents, shape: tuple[int, ...], planes: Sequence[int] | None, out: np.ndarray
-    ) -> None:
+    def _inflate(self, extents: Extents, shape: tuple[int, ...], planes: Sequence[int] | None, out: np.ndarray) -> None:
         stream = Stream(self.file.raw, extents)
         plane_bytes = math.prod(shape[1:]) * self.dtype.itemsize
         for plane, target in [(0, out)] if planes is None else zip(planes, out, strict=True):
@@ -134,9 +132,7 @@ class Dataset:
     def _inflate_chunks(self, chunk: tuple[int, ...], planes: Sequence[int], out: np.ndarray) -> None:
         """Chunks at the edges are stored at full size."""
         values, wanted = np.empty(chunk, self.dtype), np.asarray(planes)
-        counts = (
-            range(math.ceil(length / side)) for length, side in zip(self.shape[1:], chunk[1:], strict=True)
-        )
+        counts = (range(math.ceil(length / side)) for length, side in zip(self.shape[1:], chunk[1:], strict=True))
         for first, *rest in itertools.product(np.unique(wanted // chunk[0]).tolist(), *counts):
             if extents := self._extents((first, *rest)):
                 self._inflate(extents, chunk, None, values)
@@ -153,10 +149,7 @@ class Dataset:
         return coder.value == SDC.COMP_DEFLATE
 
     def _chunk_shape(self) -> tuple[int, ...] | None:
-        definition, flags = (
-            (ctypes.c_int32 * 128)(),
-            ctypes.c_int32(),
-        )  # HDF_CHUNK_DEF starts with the lengths
+        definition, flags = ((ctypes.c_int32 * 128)(), ctypes.c_int32())  # HDF_CHUNK_DEF starts with the lengths
         self._call(_library.SDgetchunkinfo, definition, ctypes.byref(flags))
         chunk = tuple(definition[: len(self.shape)])
         if flags.value and (min(chunk) < 1 or math.prod(chunk) > MOST_VALUES):

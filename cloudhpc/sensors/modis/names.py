@@ -14,9 +14,7 @@ _ARCHIVE = re.compile(
     r"(?:\.(?P<collection>\d{3}))?(?:\.(?P<produced>\d{13}))?.*\.hdf",
     re.IGNORECASE,
 )
-_BROADCAST = re.compile(
-    r"(?P<platform>[ta])1\.(?P<day>\d{5})\.(?P<minute>\d{4})\.(?P<product>1000m|mod06|geo)\.hdf"
-)
+_BROADCAST = re.compile(r"(?P<platform>[ta])1\.(?P<day>\d{5})\.(?P<minute>\d{4})\.(?P<product>1000m|mod06|geo)\.hdf")
 _PLATFORMS = {"o": "Terra", "t": "Terra", "y": "Aqua", "a": "Aqua"}
 _PRODUCTS = {
     "021km": RADIANCE,

@@ -1,11 +1,16 @@
 """The level-1B product: calibrated, checked and shrunk patches of the wanted bands."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cloudhpc.sensors.modis.hdf4 import File
 from cloudhpc.sensors.squares import Packing, Squares
+
+if TYPE_CHECKING:
+    from cloudhpc.sensors.modis.hdf4 import File
 
 LARGEST_COUNT = 32767  # everything above is an error code, named or not
 EMISSIVE = "EV_1KM_Emissive"
@@ -22,21 +27,15 @@ def needs_daylight(bands: Sequence[int]) -> bool:
     return any(DATASETS[band] != EMISSIVE for band in bands)
 
 
-def shrink(
-    file: File, bands: Sequence[int], squares: Squares, shape: tuple[int, ...], out: np.ndarray
-) -> np.ndarray:
+def shrink(file: File, bands: Sequence[int], squares: Squares, shape: tuple[int, ...], out: np.ndarray) -> np.ndarray:
     """Fill out(patch, band, y, x) with radiances in W/m2/um/sr. Returns which patches are wholly valid."""
     valid = np.ones(len(squares), bool)
     for name in dict.fromkeys(DATASETS[band] for band in bands):
         field = file[name]
         names = [part.strip(" \0") for part in field.attribute("band_names").split(",")]
-        scales, offsets = (
-            np.atleast_1d(field.attribute(f"radiance_{part}")) for part in ("scales", "offsets")
-        )
+        scales, offsets = (np.atleast_1d(field.attribute(f"radiance_{part}")) for part in ("scales", "offsets"))
         if field.dtype != np.uint16 or field.shape[1:] != shape:
-            raise field.error(
-                f"is {field.dtype} {field.shape}, not 16-bit bands like the cloud mask's {shape}"
-            )
+            raise field.error(f"is {field.dtype} {field.shape}, not 16-bit bands like the cloud mask's {shape}")
         if not len(names) == len(scales) == len(offsets) == field.shape[0]:
             raise field.error("doesn't have one name, scale and offset for each band")
         if not np.isfinite(scales + offsets).all():

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <barrier>
+#include <bit>
 #include <cstdint>
 #include <cstring>
 #include <deque>
@@ -26,6 +27,16 @@ struct Warp {
 };
 inline thread_local Warp* own_warp;
 inline thread_local std::barrier<>* own_block;
+
+// Both half types are kept as their bits.
+inline uint16_t __ushort_as_half(uint16_t bits) { return bits; }
+inline uint16_t __half_as_ushort(uint16_t bits) { return bits; }
+inline uint16_t __ushort_as_bfloat16(uint16_t bits) { return bits; }
+inline uint16_t __bfloat16_as_ushort(uint16_t bits) { return bits; }
+inline float __half2float(uint16_t bits) { return std::bit_cast<_Float16>(bits); }
+inline uint16_t __float2half(float value) { return std::bit_cast<uint16_t>(_Float16(value)); }
+inline float __bfloat162float(uint16_t bits) { return std::bit_cast<float>(uint32_t(bits) << 16); }
+inline uint16_t __float2bfloat16(float value) { return (std::bit_cast<uint32_t>(value) + 0x8000) >> 16; }
 
 inline void __syncthreads() { own_block->arrive_and_wait(); }
 

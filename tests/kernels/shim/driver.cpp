@@ -3,6 +3,7 @@
 #include <string>
 
 #include "cuda_shim.h"
+#include "dino_loss/cuda.cu"
 #include "nearest_centroid/cuda.cu"
 #include "restoration_loss/cuda.cu"
 
@@ -37,11 +38,27 @@ void restoration(int batch, int channels, int size, int factor, int angles) {
     output(best, loss, gradient);
 }
 
+template <class T> void dino(int students, int teachers, int batch, int width) {
+    const auto student = input<T>(students * batch * width), teacher = input<T>(teachers * batch * width);
+    const auto center = input<float>(width), upstream = input<float>(1);
+    std::vector<cloudhpc::Softmax> softmax((students + teachers) * batch);
+    std::vector<float> losses(teachers * batch), mean(width);
+    std::vector<T> gradient(student.size());
+    const cloudhpc::DinoInputs<T> inputs{student.data(), teacher.data(), center.data(), students, teachers,
+                                         batch,          width,          10,            20,       softmax.data()};
+    cloudhpc::run_cuda(cloudhpc::DinoLoss<T>{inputs, losses.data(), mean.data()}, {});
+    cloudhpc::run_cuda(cloudhpc::DinoGradient<T>{inputs, upstream.data(), gradient.data()}, {});
+    output(losses, mean, gradient);
+}
+
 int main(int count, char** words) {
     const std::string kernel = words[1];
     std::vector<int> n;
     for (int i = 2; i < count; ++i) n.push_back(std::stoi(words[i]));
     if (kernel == "nearest-float32") nearest<float>(n[0], n[1], n[2], n[3]);
     if (kernel == "nearest-float64") nearest<double>(n[0], n[1], n[2], n[3]);
+    if (kernel == "dino-float32") dino<float>(n[0], n[1], n[2], n[3]);
+    if (kernel == "dino-float16") dino<cloudhpc::Float16>(n[0], n[1], n[2], n[3]);
+    if (kernel == "dino-bfloat16") dino<cloudhpc::BFloat16>(n[0], n[1], n[2], n[3]);
     if (kernel == "restoration") restoration(n[0], n[1], n[2], n[3], n[4]);
 }

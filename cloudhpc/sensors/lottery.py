@@ -16,7 +16,7 @@ HEADROOM = 1.25  # a second pass costs more than a few spare patches
 
 @dataclass
 class Lottery:
-    """One granule's draws. Pass `choose` to the sensor."""
+    """One granule's random numbers."""
 
     seed: int
     key: str
@@ -26,9 +26,17 @@ class Lottery:
         self.draws = np.empty(0)
 
     def choose(self, count: int) -> np.ndarray:
-        name = int.from_bytes(hashlib.sha256(self.key.encode()).digest())
-        self.draws = np.random.default_rng([self.seed, name]).random(count)
+        """Which to read, of the `count` patches that pass the sensor's first screen."""
+        self.draws = self._random(0).random(count)
         return np.flatnonzero(self.draws < self.limit)
+
+    def placing(self) -> np.random.Generator:
+        """For sensors that crop at random."""
+        return self._random(1)
+
+    def _random(self, stream: int) -> np.random.Generator:
+        name = int.from_bytes(hashlib.sha256(self.key.encode()).digest())
+        return np.random.default_rng([self.seed, stream, name])
 
 
 def limit_for(sample: int, population: float) -> float:

@@ -1,0 +1,43 @@
+"""What cloud optical depth's quality flags mean, in both their layouts.
+
+No flag of mere degradation rejects a pixel: newer files set two of them on every cloud.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cloudhpc.sensors.goes.product import Variable, Window
+
+NOT_DAY = 1  # the one bit that both layouts share
+
+
+class Depth(NamedTuple):
+    values: np.ndarray  # 0 where clear, and NaN where the retrieval is missing
+    night: bool
+    twilight: bool
+
+
+class OpticalDepth:
+    def __init__(self, depth: Variable, quality: Variable) -> None:
+        self.depth, self.quality = depth, quality
+        meanings, values = quality.text("flag_meanings").split(), quality.numbers("flag_values")
+        masks = quality.numbers("flag_masks")
+        if not len(meanings) == len(masks) == len(values):
+            raise KeyError("DQF doesn't have one mask and value for each meaning")
+        # A meaning whose value is 0 names the absence of a condition.
+        self.conditions = [flag for flag in zip(meanings, masks, values, strict=True) if flag[2]]
+
+    def read(self, window: Window) -> Depth:
+        values, flags = self.depth.decoded(window, np.float32), self.quality.stored(window)
+        known = flags != self.quality.numbers("_FillValue", np.nan)[0]
+
+        def flagged(word: str) -> np.ndarray:
+            found = np.zeros(flags.shape, bool)
+            for meaning, mask, value in self.conditions:
+                if word in meaning:
+                    found |= flags & mask == value
+            return found & known
+
+        values[flagged("clear")] = 0  # older files have fill there
+        return Depth(values, bool(((flags & NOT_DAY != 0) & known).any()), bool(flagged("twilight").any()))

@@ -1,0 +1,105 @@
+"""One level-2 file, read a window at a time. HDF5 then inflates only the chunks that the window touches."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import h5py
+import numpy as np
+
+from cloudhpc.errors import InputError
+from cloudhpc.sensors.goes.grid import Grid
+
+EPOCH, TIME_UNITS = np.datetime64("2000-01-01T12:00", "ms"), "seconds since 2000-01-01"
+LARGEST_SIDE = 21_696  # the full disk at 0.5 km
+Window = tuple[slice, ...]
+
+
+@contextmanager
+def open_product(path: str) -> Iterator["Product"]:
+    """Whatever goes wrong with the file, in here or in the block, is an InputError."""
+    try:
+        # The cache holds the chunks that overlapping crops share.
+        with h5py.File(path, locking=False, rdcc_nbytes=2**25, rdcc_nslots=4001, rdcc_w0=0) as file:
+            yield Product(path, file)
+    except FileNotFoundError:
+        raise InputError(path, "no such file") from None
+    except (OSError, KeyError, RuntimeError) as error:
+        raise InputError(path, f"is truncated, damaged or not an ABI level-2 file ({error})") from None
+
+
+class Variable:
+    def __init__(self, dataset: h5py.Dataset) -> None:
+        self.dataset = dataset
+        self.attributes: dict[str, Any] = {}
+        # Older files keep unsigned counts in a signed type, their fill and limits too.
+        self.unsigned = dataset.dtype.kind == "i" and self.text("_Unsigned").lower() == "true"
+
+    def text(self, name: str) -> str:
+        value = self.dataset.attrs.get(name, "")
+        return value.decode() if isinstance(value, bytes) else str(value)
+
+    def numbers(self, name: str, *default: float) -> np.ndarray:
+        if name not in self.attributes:
+            values = np.ravel(self.dataset.attrs.get(name, default) if default else self.dataset.attrs[name])
+            self.attributes[name] = self._as_meant(values)
+        return self.attributes[name]
+
+    def stored(self, window: Window) -> np.ndarray:
+        return self._as_meant(np.asarray(self.dataset[window]))
+
+    def decoded(self, window: Window = (), dtype: type = np.float64) -> np.ndarray:
+        """By the CF rule, with NaN for fill and for values out of range."""
+        stored, (low, high) = self.stored(window), self.numbers("valid_range", -np.inf, np.inf)
+        valid = (stored >= low) & (stored <= high) & (stored != self.numbers("_FillValue", np.nan)[0])
+        scale, offset = dtype(self.numbers("scale_factor", 1)[0]), dtype(self.numbers("add_offset", 0)[0])
+        return np.where(valid, stored.astype(dtype) * scale + offset, dtype(np.nan))
+
+    def _as_meant(self, values: np.ndarray) -> np.ndarray:
+        if self.unsigned and values.dtype.kind == "i":
+            return values.astype(f"u{self.dataset.dtype.itemsize}")
+        return values
+
+
+class Product:
+    def __init__(self, path: str, file: h5py.File) -> None:
+        self.path, self.file = path, file
+
+    def __getitem__(self, name: str) -> Variable:
+        if name not in self.file:
+            raise InputError(self.path, f"has no variable {name}")
+        return Variable(self.file[name])
+
+    def image(self, name: str, grid: Grid) -> Variable:
+        if name not in self.file or self.file[name].shape != grid.shape:
+            images = [key for key, item in self.file.items() if getattr(item, "shape", None) == grid.shape]
+            raise InputError(self.path, f"has no image {name}; choose with --variable from: {', '.join(images)}")
+        return self[name]
+
+    def time(self) -> np.datetime64:
+        """The middle of the scan."""
+        seconds = self["t"].decoded()
+        if not (self["t"].text("units").startswith(TIME_UNITS) and seconds.size == 1 and np.isfinite(seconds)):
+            raise InputError(self.path, f"has no single time t in {TIME_UNITS}")
+        return EPOCH + np.timedelta64(round(seconds.item() * 1000), "ms")
+
+    def grid(self) -> Grid:
+        """From the projection, which differs from where the satellite really is."""
+        (rows, top, down), (cols, left, right) = self._axis("y"), self._axis("x")
+        names = ("longitude_of_projection_origin", "perspective_point_height", "semi_major_axis", "semi_minor_axis")
+        projection = self["goes_imager_projection"]
+        longitude, height, major, minor = (float(projection.numbers(name)[0]) for name in names)
+        if projection.text("sweep_angle_axis") != "x" or not (0 < minor <= major < height and abs(longitude) <= 360):
+            raise InputError(self.path, "has a goes_imager_projection that is not the ABI's")
+        return Grid((rows, cols), (top, left), (down, right), longitude, height, (major, minor))
+
+    def _axis(self, name: str) -> tuple[int, float, float]:
+        """Its length, first angle and step."""
+        axis = self[name]
+        if axis.dataset.ndim != 1 or not 1 < axis.dataset.size <= LARGEST_SIDE:
+            raise InputError(self.path, f"has {name} of {axis.dataset.shape}; the limit is {LARGEST_SIDE:,} pixels")
+        angles = axis.decoded()
+        step = (angles[-1] - angles[0]) / (len(angles) - 1)
+        if not np.abs(np.diff(angles) - step).max() < abs(step) / 50:
+            raise InputError(self.path, f"has scan angles {name} that are not evenly spaced")
+        return len(angles), float(angles[0]), float(step)

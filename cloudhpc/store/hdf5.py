@@ -1,0 +1,73 @@
+"""One array with columns along its first axis, in HDF5 that NetCDF readers open too."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from cloudhpc.errors import InputError
+from cloudhpc.store.files import parse_header, replacing
+
+UNITS = {
+    "lat": "degrees_north",
+    "lon": "degrees_east",
+    **dict.fromkeys(["sensor_zenith", "solar_zenith"], "degree"),
+    **{
+        f"{name}_{moment}": unit
+        for name, unit in {"ctp": "hPa", "cer": "um", "cwp": "g m-2", "ctt": "K"}.items()
+        for moment in ("mean", "std")
+    },
+}
+NO_TIME = np.iinfo(np.int64).min  # NaT's own value
+
+
+def open_table(path: Path, kind: str, version: int) -> tuple[h5py.File, dict[str, Any]]:
+    """The file and its header."""
+    if not path.is_file():
+        raise InputError(path, "no such file")
+    try:
+        file = h5py.File(path, locking=False)  # it is never changed in place
+    except OSError as error:
+        raise InputError(path, f"can't be read as a {kind}: {error}") from None
+    return file, parse_header(path, file.attrs.get("cloudhpc", ""), kind, version)
+
+
+@contextmanager
+def writing_table(
+    path: Path, header: Mapping[str, Any], name: str, axes: Mapping[str, np.ndarray]
+) -> Iterator[h5py.Dataset]:
+    """Yields the float32 array to fill. `axes` gives each axis's name and labels."""
+    with replacing(path) as aside, h5py.File(aside, "w", locking=False, track_order=True) as file:
+        file.attrs["cloudhpc"] = json.dumps(header)
+        array = file.create_dataset(name, tuple(map(len, axes.values())), "<f4")
+        for dimension, (axis, labels) in zip(array.dims, axes.items(), strict=True):
+            scale = write_column(file, axis, labels)
+            scale.make_scale(axis)
+            dimension.attach_scale(scale)
+        yield array
+
+
+def add_columns(array: h5py.Dataset, columns: Mapping[str, np.ndarray]) -> None:
+    for name, values in columns.items():
+        write_column(array.file, name, values).dims[0].attach_scale(array.dims[0][0])
+
+
+def read_column(item: h5py.Dataset) -> np.ndarray:
+    if h5py.check_string_dtype(item.dtype):
+        return item.asstr()[:]
+    return item[:].view("datetime64[ms]") if item.name == "/time" else item[:]
+
+
+def write_column(group: h5py.Group, name: str, values: np.ndarray) -> h5py.Dataset:
+    if values.dtype.kind == "M":
+        item = group.create_dataset(name, data=values.astype("datetime64[ms]").view(np.int64))
+        item.attrs.update(units="milliseconds since 1970-01-01", _FillValue=NO_TIME)
+        return item
+    item = group.create_dataset(name, data=values, dtype=h5py.string_dtype() if values.dtype == object else None)
+    if name in UNITS:
+        item.attrs["units"] = UNITS[name]
+    return item

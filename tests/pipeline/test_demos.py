@@ -1,0 +1,33 @@
+import pandas as pd
+from PIL import Image
+from sklearn.metrics import adjusted_rand_score
+
+from cloudhpc.selftest import goes_demo, modis_demo
+from cloudhpc.synthetic.clouds import REGIMES
+from tests.pipeline.launch import run
+
+
+def agreement(rows):
+    return adjusted_rand_score(rows["planted"], rows["label"])
+
+
+def test_the_modis_demo_recovers_its_regimes(tmp_path):
+    output = run("cloudhpc", "demo", "--out", tmp_path)
+    assert "simulated, not satellite observations" in output
+    assert "ranks: 2" in output
+    rows = modis_demo.held_out(pd.read_parquet(tmp_path / "ricc/atlas"))
+    assert agreement(rows) >= 0.8
+    cells = rows[rows["planted"].isin([i for i, regime in enumerate(REGIMES) if "cells" in regime.name])]
+    assert cells["planted"].nunique() == 2
+    assert agreement(cells) >= 0.8
+    assert rows["lon"].min() < -179
+    assert rows["lon"].max() > 179
+    assert all(min(Image.open(tmp_path / "ricc" / name).size) > 500 for name in ("granule.png", "classes.png"))
+
+
+def test_the_goes_demo_recovers_its_patterns(tmp_path):
+    assert "skipped: 4 (4 night)" in run("cloudhpc", "demo", "--sensor", "goes", "--out", tmp_path)
+    for method in ("dino", "deepcluster"):
+        rows = goes_demo.held_out(pd.read_parquet(tmp_path / method / "atlas"))
+        assert rows["granule"].nunique() == 24
+        assert agreement(rows) >= 0.7
