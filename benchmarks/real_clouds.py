@@ -27,7 +27,7 @@ import cloudhpc
 
 NEIGHBOURS, SIDE, TILE = 5, 128, 256
 PRETRAINED = "vit_small_patch16_224.dino"
-TUNING = {"init": PRETRAINED, "image_size": SIDE, "steps": 150, "batch_size": 16, "rotate": True}
+TUNING = {"init": PRETRAINED, "image_size": SIDE, "steps": 100, "batch_size": 16, "rotate": True}
 TRAININGS: dict[str, tuple[str, dict[str, Any]]] = {
     "Untrained ViT": ("dino", {"steps": 0}),
     "DINO from scratch": ("dino", {"rotate": True}),

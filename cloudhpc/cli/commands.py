@@ -77,6 +77,9 @@ def train(
     steps: Annotated[int | None, Option(help="The length in steps instead.")] = None,
     batch_size: Annotated[int | None, Option(help="Patches in a step, over all ranks.")] = None,
     classes: Annotated[int | None, Option(help="DeepCluster: how many to learn.")] = None,
+    backbone: Annotated[str | None, Option(help="DINO and DeepCluster: a timm architecture.")] = None,
+    rotate: Annotated[bool | None, Option(help="DINO and DeepCluster: turn each view at random.")] = None,
+    precision: Annotated[str | None, Option(help="fp32, fp16 or bf16. By default from the device.")] = None,
     init: Annotated[str | None, Option(help="Start from a timm model name, or a file of weights.")] = None,
     seed: Annotated[int | None, Option(help="Decides the first weights and the batches.")] = None,
     config: Config = None,
@@ -84,14 +87,8 @@ def train(
     overwrite: Overwrite = False,
 ) -> None:
     """Train a network on a patch store. Runs under srun, mpirun or torchrun too, and resumes."""
-    settings: dict[str, Any] = {
-        "epochs": epochs,
-        "steps": steps,
-        "batch_size": batch_size,
-        "seed": seed,
-        "init": init,
-        "classes": classes,
-    }
+    settings: dict[str, Any] = {"epochs": epochs, "steps": steps, "batch_size": batch_size, "seed": seed}
+    settings |= {"classes": classes, "backbone": backbone, "rotate": rotate, "precision": precision, "init": init}
     cloudhpc.train(method, store, out, preset=preset, config=config, device=device, overwrite=overwrite, **settings)
     display.say(f"The run is in {out}")
 

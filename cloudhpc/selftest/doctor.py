@@ -19,7 +19,7 @@ PACKAGES = {
     "safetensors": ("safetensors", None),
     "pydantic": ("pydantic", "settings files, clustering and labelling"),
     "timm": ("timm", "DINO and DeepCluster"),
-    "tensorboardX": ("tensorboardX", "TensorBoard logs"),
+    "tensorboard": ("tensorboard", "TensorBoard logs"),
     "pyproj": ("pyproj", "reading GOES"),
     "pyorbital": ("pyorbital.astronomy", "reading GOES"),
     "pyhdf": ("pyhdf.SD", "reading MODIS"),

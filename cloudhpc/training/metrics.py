@@ -60,7 +60,7 @@ def recording(run: Run, start: int, tensorboard: bool) -> Iterator[Callable[[int
     with ExitStack() as stack:
         board = None
         if tensorboard:
-            from tensorboardX import SummaryWriter
+            from torch.utils.tensorboard import SummaryWriter
 
             board = stack.enter_context(SummaryWriter(str(run.folder / "tensorboard"), purge_step=start + 1))
 

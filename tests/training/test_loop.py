@@ -3,7 +3,7 @@ import signal
 
 import pytest
 import torch
-from tensorboardX.proto.event_pb2 import Event
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import cloudhpc
 from cloudhpc.methods import METHODS
@@ -64,10 +64,7 @@ def test_metrics_reach_the_log_the_file_and_tensorboard(textures, tmp_path, capl
     assert [line["step"] for line in lines] == [20, 30]
     assert all(word in caplog.text for word in ("World size 1", "images/s", "data wait", "GiB", "<00:0"))
     assert "\r" not in caplog.text
-    data, events = next((tmp_path / "tensorboard").iterdir()).read_bytes(), []
-    while data:  # a length, its checksum, an event, its checksum
-        length = int.from_bytes(data[:8], "little")
-        events.append(Event.FromString(data[12 : 12 + length]))
-        data = data[16 + length :]
-    found = {event.step: value.simple_value for event in events for value in event.summary.value if value.tag == "loss"}
+    found = {
+        event.step: event.value for event in EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("loss")
+    }
     assert found == pytest.approx({line["step"]: line["loss"] for line in lines})
