@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -24,7 +23,6 @@ LARGEST_IMAGE = 4096
 class ViewSettings(TrainSettings):
     epochs: int = 800
     batch_size: int = 256
-    micro_batch_size: int = 64  # fits a V100's 16 GB
     backbone: str = ""  # a timm name
     backbone_options: dict[str, Any] = field(default_factory=dict)
     init: str | None = None  # a timm name, which replaces the two above, or a file of weights for them
@@ -73,7 +71,7 @@ def create(settings: ViewSettings, patch_shape: Shape, **options: Any) -> nn.Mod
     else:
         options = settings.backbone_options | options
     require(timm.is_model(name), f"timm has no model {name!r}, and it is not a file of {', '.join(WEIGHT_FILES)}")
-    if timm.models.is_model_in_modules(name, ["vision_transformer"]):
+    if timm.models.is_model_in_modules(name, ["vision_transformer", "deit"]):
         view_size = settings.sizes(patch_shape)[1]
         options |= {"img_size": max(view_size, 32), "dynamic_img_size": True, "dynamic_img_pad": True}
     try:
@@ -86,23 +84,6 @@ def create(settings: ViewSettings, patch_shape: Shape, **options: Any) -> nn.Mod
 
 def width_of(network: Any) -> int:
     return network.head_hidden_size
-
-
-def load_init(network: nn.Module, settings: ViewSettings, patch_shape: Shape) -> None:
-    """timm fits RGB weights to any number of channels, and position embeddings to any size."""
-    if not settings.init:
-        return
-    options: dict[str, Any] = {"pretrained": True}
-    if settings.init_is_file:
-        require(Path(settings.init).is_file(), f"{settings.init}: no such file")
-        options["pretrained_cfg_overlay"] = {"file": settings.init, "custom_load": False}
-    # timm leaves at random whatever a file lacks. A twin from the same random numbers shows what that is.
-    with torch.random.fork_rng(devices=[]):
-        twin = create(settings, patch_shape).state_dict()
-    weights = create(settings, patch_shape, **options).state_dict()
-    unset = [name for name, weight in weights.items() if weight.ndim > 1 and weight.any() and weight.equal(twin[name])]
-    require(not unset, f"{settings.init}: doesn't fit the backbone; it has no weights for {', '.join(unset[:3])}")
-    network.load_state_dict(weights)
 
 
 def parameter_groups(settings: ViewSettings, backbone: nn.Module, head: Iterable[Tensor]) -> list[dict[str, Any]]:
@@ -124,9 +105,9 @@ class WholePatch(Encoder):
 
     unit_length = True
 
-    def __init__(self, network: nn.Module, size: int) -> None:
+    def __init__(self, network: nn.Module, side: int) -> None:
         super().__init__()
-        self.network, self.size = network.eval(), size
+        self.network, self.side = network.eval(), side
 
     def forward(self, patches: Tensor) -> Tensor:
-        return F.normalize(self.network(views.resized(patches, self.size)), dim=1)
+        return F.normalize(self.network(views.resized(patches, self.side)), dim=1)

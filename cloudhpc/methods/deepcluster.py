@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from cloudhpc.clustering.lloyd import kmeans, renumbered
 from cloudhpc.errors import require
-from cloudhpc.methods import backbone, views
+from cloudhpc.methods import backbone, pretrained, views
 from cloudhpc.parallel.team import Team
 from cloudhpc.training import fused
 from cloudhpc.training.batches import Batch
@@ -42,7 +42,7 @@ class DeepClusterSettings(backbone.ViewSettings):
         self.require_positive("head_width", "embedding", "temperature", "kmeans_rounds", "trust")
         require(self.classes > 1, "setting classes must be 2 or more")
         require(self.weight_decay >= 0, "setting weight_decay must not be negative")
-        require(self.micro_batch_size >= 3, "setting micro_batch_size must be 3 or more, for batch norm")
+        require((self.micro_batch_size or 3) >= 3, "setting micro_batch_size must be 3 or more, for batch norm")
 
 
 def _network(settings: DeepClusterSettings, patch_shape: Shape) -> nn.Sequential:
@@ -62,7 +62,7 @@ class DeepCluster(Method):
     encoder_prefix: ClassVar = "network."
     default_k: ClassVar = 7
     untrained_feature: ClassVar = "backbone"
-    smallest_pass = 2
+    smallest_pass, usual_pass = 2, 64
     draws = views.VIEWS * views.DRAWS
     presets: ClassVar = {
         "paper": DeepClusterSettings(),
@@ -98,7 +98,7 @@ class DeepCluster(Method):
         return backbone.WholePatch(kept, settings.sizes(patch_shape)[0])
 
     def initialise(self) -> None:
-        backbone.load_init(self.network[0], self.settings, self.patch_shape)
+        pretrained.start(self.network[0], self.settings, self.patch_shape)
 
     def before_epoch(self, moment: Moment, batches: Iterator[Batch], team: Team) -> None:
         if moment.step == 0:

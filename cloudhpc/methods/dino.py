@@ -11,13 +11,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cloudhpc.errors import require
-from cloudhpc.methods import backbone, views
+from cloudhpc.methods import backbone, pretrained, views
 from cloudhpc.ops import dino_loss
 from cloudhpc.training import fused
 from cloudhpc.training.batches import Batch
 from cloudhpc.training.method import Encoder, Method, Shape, Terms
 from cloudhpc.training.schedules import Moment, cosine
 
+PAPER_TOKENS = 144  # in a view. 64 patches of that take 3 GiB of activations
 NEARLY = 0.01  # of ln K: how close an entropy must come to 0 or to ln K to count as collapse
 
 
@@ -125,6 +126,8 @@ class Dino(Method):
         self.student = Network(body, settings)
         self.teacher = copy.deepcopy(self.student).requires_grad_(False)
         self.register_buffer("center", torch.zeros(settings.outputs))
+        tokens = getattr(getattr(body, "patch_embed", None), "num_patches", 0)
+        self.usual_pass = max(1, 64 * PAPER_TOKENS // max(tokens, PAPER_TOKENS))
         self.draws = views.VIEWS * (views.DRAWS + len(self.drops))
 
     @classmethod
@@ -134,7 +137,7 @@ class Dino(Method):
         return backbone.WholePatch(network, settings.sizes(patch_shape)[0])
 
     def initialise(self) -> None:
-        backbone.load_init(self.student.backbone, self.settings, self.patch_shape)
+        pretrained.start(self.student.backbone, self.settings, self.patch_shape)
         self.teacher.load_state_dict(self.student.state_dict())
 
     def forward(self, batch: Batch) -> Terms:

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cloudhpc.methods.autoencoder import Autoencoder, Disc, frozen, shrink
+from cloudhpc.methods.autoencoder import SIZE, Autoencoder, Disc, frozen, shrink
 from cloudhpc.training.method import Encoder
 
 POOLED_STAGES = 4  # the fifth is 2 x 2, too small to have a texture
@@ -15,6 +15,8 @@ LEAST_CONTRAST = 1e-4  # keeps the logarithm of a flat map above rounding noise
 
 class DecoderFeatures(Encoder):
     """AICCA's: the activation after the third transposed convolution."""
+
+    side = SIZE
 
     def __init__(self, disc: Disc, network: Autoencoder) -> None:
         super().__init__()
@@ -27,6 +29,8 @@ class DecoderFeatures(Encoder):
 
 class PooledFeatures(Encoder):
     """Each encoder channel's mean, contrast and roughness: what lies in a patch, and not where."""
+
+    side = SIZE
 
     def __init__(self, disc: Disc, network: Autoencoder) -> None:
         super().__init__()

@@ -20,6 +20,7 @@ def dino_loss(
 
     The logits are (views, batch, K), and the student may have more views after the teacher's. Both results
     are float32 for float32, float16 or bfloat16 logits. Only the student gets a gradient.
+    torch.compile treats the temperatures as constants, and compiles again for each new value.
     """
     shapes = f"{tuple(student.shape)}, {tuple(teacher.shape)} and {tuple(center.shape)}"
     if student.ndim != 3 or student.shape[1:] != teacher.shape[1:] or center.numel() != student.shape[2]:

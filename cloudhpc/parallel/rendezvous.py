@@ -1,5 +1,6 @@
 """How the ranks of a training find each other, under torchrun, srun or mpirun."""
 
+import logging
 import os
 import re
 import socket
@@ -10,6 +11,8 @@ import torch.distributed as dist
 
 from cloudhpc.errors import require
 from cloudhpc.parallel import launcher
+
+log = logging.getLogger(__name__)
 
 PATIENCE = timedelta(minutes=10)  # imports from a busy shared file system can take minutes
 PORTS = range(20_000, 30_000)  # below those that Linux hands out
@@ -35,6 +38,7 @@ def meet() -> tuple[dict[str, Any], Any]:
         job, step = (int(os.environ[name]) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID"))
         host = os.environ.get("MASTER_ADDR") or first_host(os.environ["SLURM_STEP_NODELIST"])
         port = int(os.environ.get("MASTER_PORT", PORTS[(job * 37 + step) % len(PORTS)]))
+        log.info(f"Waiting for the step's {size} tasks at {host}:{port}")
         store = dist.TCPStore(host, port, size, is_master=rank == 0, timeout=PATIENCE)
     elif world := launcher.join():
         rank, size, here = world.rank, world.size, socket.gethostname()

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -21,6 +21,7 @@ from cloudhpc.parallel.share import threads_for
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+MEETING_ADVICE = "On nodes with several networks, set MASTER_ADDR, GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME"
 CPU = torch.device("cpu")
 
 
@@ -48,18 +49,23 @@ class Team:
             dist.all_gather_object(values, value)
         return values
 
-    def lead(self, action: Callable[[], Result]) -> Result:
-        """Rank 0 acts. All get its result, or its error."""
-        result, failure = None, None
+    def each(self, action: Callable[[], Result]) -> Result:
+        """Every rank acts and gets its own result. If any fails, all raise the first one's error."""
+        failure: Any = None
         try:
-            result = None if self.rank else action()
+            result = action()
         except (CloudhpcError, OSError) as error:
             failure = error
-        result, failure = self.gather((result, failure))[0]
-        if failure:
-            failure.on_every_rank = True  # type: ignore[union-attr]
-            raise failure
-        return result  # type: ignore[return-value]
+        for rank, theirs in enumerate(self.gather(failure)):
+            if theirs:
+                failure = CloudhpcError(f"rank {rank}: {theirs}") if rank else theirs
+                failure.on_every_rank = True
+                raise failure
+        return result
+
+    def lead(self, action: Callable[[], Result]) -> Result:
+        """Rank 0 acts. All get its result, or its error."""
+        return self.gather(self.each(lambda: None if self.rank else action()))[0]  # type: ignore[return-value]
 
 
 @contextmanager
@@ -79,6 +85,8 @@ def join_team(device: str | None) -> Iterator[Team]:
     except BaseException as error:
         if launcher.launched_tasks() == 1 or getattr(error, "on_every_rank", False):
             raise
+        if isinstance(error, CloudhpcError) and not dist.is_initialized():  # the launch itself was refused
+            raise
         atexit.unregister(dist.destroy_process_group)  # it would wait for the others
         lost = isinstance(error, dist.DistError) or "/gloo/" in str(error)
         cause = f"lost touch with the other ranks ({str(error).splitlines()[0]})" if lost else f"failed: {error}"
@@ -86,6 +94,10 @@ def join_team(device: str | None) -> Iterator[Team]:
         log.critical(f"Rank {launcher.launched_rank()} {cause}", exc_info=not expected)
         if world:
             world.Abort(2)
+        if torch.cuda.is_initialized():
+            os._exit(2)  # an orderly exit would wait for NCCL kernels that can never finish
+        if not dist.is_initialized():
+            raise CloudhpcError(f"the ranks couldn't meet. {MEETING_ADVICE}") from error
         raise CloudhpcError("training ended early; repeat the command to resume from the last checkpoint") from error
 
 
@@ -96,7 +108,7 @@ def _settled(team: Team, name: str | None) -> Team:
     local_rank = neighbours.index(team.rank)
     if team.size > 1 and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(threads_for(local_rank, [cores[rank] for rank in neighbours]))
-    device, own, visible, kind = pick_device(name, local_rank), None, [], "cpu"
+    device, own, visible, kind = team.each(lambda: pick_device(name, local_rank)), None, [], "cpu"
     if device.type == "cuda":
         torch.cuda.set_device(device)
         visible = [str(torch.cuda.get_device_properties(i).uuid) for i in range(torch.cuda.device_count())]

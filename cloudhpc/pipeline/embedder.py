@@ -20,6 +20,7 @@ from cloudhpc.training.method import Method
 # Libraries choose algorithms by batch shape. One shape, padded if need be, makes a patch's features
 # the same to the last bit whichever patches and rank it falls in with.
 BATCH_SIZES = {"cpu": 32, "cuda": 256}
+FULL_BATCH_SIDE = 64  # larger inputs get smaller batches, down to an eighth: their padding would cost more
 
 
 def method_of(recipe: Recipe) -> type[Method]:
@@ -41,7 +42,7 @@ class Embedder:
         settings = kind.presets["paper"].updated(recipe.settings)
         self.encoder = kind.make_encoder(settings, recipe.patch_shape, tensors).to(device)
         self.recipe, self.device = recipe, device
-        self.batch_size = BATCH_SIZES[device.type]
+        self.batch_size = int(BATCH_SIZES[device.type] * np.clip((FULL_BATCH_SIDE / self.encoder.side) ** 2, 1 / 8, 1))
 
     def features(self, pieces: Iterable[tuple[np.ndarray, np.ndarray]]) -> Iterator[Tensor]:
         """Takes (pixels, platforms) in pieces of any length, and yields their features batch by batch."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from cloudhpc.errors import require
+from cloudhpc.errors import CloudhpcError, require
 from cloudhpc.methods import METHODS
 from cloudhpc.parallel.team import join_team
 from cloudhpc.settings import PathArg, chosen, require_same
@@ -40,21 +40,18 @@ def train(
     `settings` override the TOML file `config`, which overrides the preset. Under torchrun, srun or mpirun,
     call it on every rank. SIGTERM or SIGUSR1 makes it save and raise `Stopped`.
     """
-    with stop_requests() as stop_asked, ExitStack() as stack:
-        resolved, patches, run = _settings(method, preset, config, settings), PatchStore(store), Run(out)
+    with join_team(device) as team, stop_requests() as stop_asked, ExitStack() as stack:
+        resolved = team.each(lambda: _settings(method, preset, config, settings))
+        patches, run = team.each(lambda: PatchStore(store)), Run(out)
         lanes = Lanes(len(patches), resolved.batch_size, resolved.seed)
-        size, steps = (
-            lanes.batch_size,
-            resolved.epochs * lanes.per_epoch if resolved.steps is None else resolved.steps,
-        )
-        require(size <= len(patches) or not steps, f"batch_size is {size}, but {store} has only {len(patches)} patches")
+        size, steps = lanes.batch_size, resolved.epochs * lanes.per_epoch if resolved.steps is None else resolved.steps
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(resolved.seed)
-            network = METHODS[method](resolved, patches.pixels.shape[1:], len(patches))
-        team = stack.enter_context(join_team(device))
+            network = team.each(lambda: METHODS[method](resolved, patches.pixels.shape[1:], len(patches)))
 
         def open_run() -> Scaling:
-            least = network.smallest_pass * team.size
+            least, most = network.smallest_pass * team.size, len(patches)
+            require(size <= most or not steps, f"batch_size is {size}, but {store} has only {most} patches")
             require(size >= least, f"batch_size is {size}, but {method} on {team.size} rank(s) needs {least} or more")
             stack.enter_context(run.locked())
             return _prepare(run, method, network, patches, steps, overwrite)
@@ -64,7 +61,10 @@ def train(
         log.info(f"Training {method}: {weights:,} weights, {len(patches):,} patches, {steps:,} steps of {size:,}")
         if steps:
             batches = Batches(patches, scaling, lanes, network.draws, team)
-            fit(Stepper(network, team), batches, steps, run, stop_asked)
+            try:
+                fit(Stepper(network, team), batches, steps, run, stop_asked)
+            except torch.OutOfMemoryError:
+                raise CloudhpcError("the GPU is out of memory. Lower micro_batch_size, or resident_gib") from None
     return run.folder
 
 

@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 import time
+import zlib
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from functools import partial
@@ -82,7 +83,10 @@ def fit(stepper: Stepper, batches: Batches, steps: int, run: Run, stop_asked: th
 
 
 def _resume(stepper: Stepper, run: Run, steps: int) -> int:
-    state = run.load()
+    team = stepper.team
+    state = team.each(run.load)
+    signs = team.gather((state["step"], sum(zlib.crc32(one.numpy().tobytes()) for one in state["weights"].values())))
+    team.lead(lambda: require(len(set(signs)) == 1, f"{run.checkpoint} differs between ranks; use a shared folder"))
     stepper.load(state)
     if start := state["step"]:
         log.info(f"Resuming from step {start:,}" if start < steps else f"Already trained for {start:,} steps")

@@ -24,7 +24,7 @@ class TrainSettings(Settings):
     epochs: int = 100
     steps: int | None = None  # when set, it decides the length
     batch_size: int = 128  # over all ranks
-    micro_batch_size: int = 128  # the most in one pass on one device; gradients accumulate over passes
+    micro_batch_size: int | None = None  # the most in one pass on a device; gradients accumulate over passes
     learning_rate: float = 0.01
     seed: int = 0
     precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
@@ -48,6 +48,7 @@ class TrainSettings(Settings):
 class Encoder(nn.Module):
     """From scaled patches to (batch, features). No patch affects another."""
 
+    side: int  # of the images that the network itself sees
     unit_length = False
     weights: np.ndarray | None = None  # for features of unlike scales: the deviation that each should be given
 
@@ -62,7 +63,7 @@ class Method(nn.Module, ABC):
     encoder_prefix: ClassVar[str]  # of the weights that a model keeps
     default_k: ClassVar[int]
     untrained_feature: ClassVar[str | None] = None  # if the usual feature means nothing before training
-    smallest_pass = 1  # patches
+    smallest_pass, usual_pass = 1, 128  # patches. The usual one fits a V100's 16 GB
     draws: int  # random numbers for each patch at each step
 
     def __init__(self, settings: Any, patch_shape: Shape, patches: int) -> None:

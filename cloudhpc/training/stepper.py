@@ -61,7 +61,7 @@ class Stepper:
         return self.precision != "fp32"
 
     def passes(self, batch: Batch) -> Iterator[Batch]:
-        count = -(-len(batch.patches) // self.method.settings.micro_batch_size)
+        count = -(-len(batch.patches) // (self.method.settings.micro_batch_size or self.method.usual_pass))
         return map(Batch, *(part.tensor_split(count) for part in batch))
 
     def __call__(self, batch: Batch, moment: Moment) -> Terms:

@@ -27,6 +27,7 @@ def test_dinos_paper_preset(name, tokens):
     method = Dino(replace(Dino.presets["paper"], backbone=name), (1, 256, 256), 1)
     network, batch = method.student, Batch(torch.randn(1, 1, 256, 256), None, torch.rand(1, method.draws))
     assert network.backbone.pos_embed.shape == (1, tokens + 1, 384)
+    assert method.usual_pass * tokens == 64 * 144
     assert network.backbone.patch_embed.proj.in_channels == 1
     shapes = [tuple(weight.shape) for weight in network.head.parameters() if weight.ndim == 2]
     assert shapes == [(2048, 384), (2048, 2048), (256, 2048), (8192, 256)]
@@ -140,6 +141,31 @@ def test_init_from_a_file_and_an_untrained_run_as_a_model(textures, tmp_path, ch
         F.normalize(torch.tensor(model.weights["patch_embed.proj.weight"])),
         F.normalize(source.patch_embed.proj.weight[:, :2]),
     )
+
+
+@pytest.mark.parametrize("method", ["dino", "deepcluster"])
+def test_init_from_our_own_model_or_checkpoint(textures, tmp_path, method):
+    first, feature = train(method, textures, tmp_path / "first"), "backbone" if method == "deepcluster" else None
+    cloudhpc.cluster(textures, first.folder, tmp_path / "model.safetensors", k=3)
+    expected = xr.load_dataset(cloudhpc.embed(textures, tmp_path / "f.nc", run=first.folder, feature=feature))
+    for init in (first.checkpoint, tmp_path / "model.safetensors"):
+        run = train(method, textures, tmp_path / "next", steps=0, init=str(init), seed=1, overwrite=True)
+        found = cloudhpc.embed(textures, tmp_path / "f.nc", run=run.folder, overwrite=True)
+        xr.testing.assert_equal(xr.load_dataset(found), expected)
+
+
+def test_weights_for_a_shallower_network_are_refused(textures, tmp_path):
+    source = timm.create_model("vit_tiny_patch16_224", **SETTINGS["dino"]["backbone_options"] | {"depth": 1})
+    torch.save(source.state_dict(), tmp_path / "short.pth")
+    with pytest.raises(cloudhpc.CloudhpcError, match=r"short\.pth.*no weights for blocks\.1"):
+        train("dino", textures, tmp_path / "run", init=str(tmp_path / "short.pth"))
+
+
+def test_a_backbone_of_fixed_size_is_refused_before_the_run_is_written(textures, tmp_path):
+    options = {"backbone": "swin_tiny_patch4_window7_224", "backbone_options": {"embed_dim": 6, "depths": [1] * 2}}
+    with pytest.raises(cloudhpc.CloudhpcError, match="can't take images of 32 pixels"):
+        train("dino", textures, tmp_path, **options)
+    assert train("dino", textures, tmp_path, steps=1, backbone="deit_tiny_patch16_224").load()["step"] == 1
 
 
 def test_init_from_a_timm_name(textures, tmp_path, monkeypatch):

@@ -114,6 +114,12 @@ def test_one_ranks_fault_ends_them_all(textures, tmp_path, fault, messages):
     assert learned(Run(tmp_path)).isfinite().all()
 
 
+def test_a_store_that_one_rank_lacks(textures, tmp_path):
+    code = "train('ricc', store + '.local' * int(os.environ['SLURM_PROCID']), out)"
+    for output, _ in ended(as_srun_does(*script(code, textures, tmp_path))):
+        assert f"rank 1: {textures}.local: no such file" in output
+
+
 @pytest.mark.parametrize(
     ("variables", "message"),
     [
