@@ -28,6 +28,7 @@ import cloudhpc
 NEIGHBOURS, SIDE, TILE = 5, 128, 256
 PRETRAINED = "vit_small_patch16_224.dino"
 TUNING = {"init": PRETRAINED, "image_size": SIDE, "steps": 100, "batch_size": 16, "rotate": True}
+TUNING |= {"learning_rate": 4e-3, "teacher_momentum": 0.95, "outputs": 256}  # so that 100 steps move the teacher
 TRAININGS: dict[str, tuple[str, dict[str, Any]]] = {
     "Untrained ViT": ("dino", {"steps": 0}),
     "DINO from scratch": ("dino", {"rotate": True}),

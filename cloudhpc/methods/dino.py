@@ -101,14 +101,14 @@ class Dino(Method):
         "small": DinoSettings(
             steps=600,
             batch_size=32,
-            learning_rate=4e-3,
+            learning_rate=2e-3,
             backbone="vit_tiny_patch16_224",
             backbone_options={"patch_size": 8, "embed_dim": 64, "depth": 3, "num_heads": 2},
             image_size=64,
-            outputs=256,
+            outputs=2048,
             head_width=256,
             bottleneck=64,
-            teacher_momentum=0.95,
+            teacher_momentum=0.998,  # a quicker teacher settles on a handful of outputs, and loses detail
         ),
     }
 

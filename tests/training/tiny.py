@@ -18,6 +18,8 @@ SETTINGS = {
     | {
         "backbone_options": {"patch_size": 8, "embed_dim": 16, "depth": 2, "num_heads": 2},
         "outputs": 32,
+        "teacher_momentum": 0.95,
+        "learning_rate": 4e-3,
         "drop_path": 0.3,
     },
     "deepcluster": VIEWS
