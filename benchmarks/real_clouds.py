@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from PIL import Image
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics import average_precision_score, balanced_accuracy_score, pairwise_distances
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import scale
 
@@ -46,10 +46,15 @@ class Fold:
     labels: np.ndarray  # "" where there is none
     held_out: np.ndarray
 
-    def predict(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def predict(self, features: np.ndarray) -> pd.DataFrame:
+        """Each held-out image's label, its neighbours' vote, and the average precision of its ranking of all."""
         known, asked = (part & (self.labels != "") for part in (~self.held_out, self.held_out))
         classifier = KNeighborsClassifier(NEIGHBOURS, weights="distance").fit(features[known], self.labels[known])
-        return self.labels[asked], classifier.predict(features[asked])
+        alike = self.labels[asked, None] == self.labels[known]
+        nearness = -pairwise_distances(features[asked], features[known])
+        precision = [average_precision_score(*row) if row[0].any() else 0 for row in zip(alike, nearness, strict=True)]
+        votes = classifier.predict(features[asked])
+        return pd.DataFrame({"truth": self.labels[asked], "vote": votes, "precision": precision})
 
 
 def aicca(data: Path, seeds: int) -> Iterator[Fold]:
@@ -103,17 +108,18 @@ def main() -> None:
     parser.add_argument("--only", choices=["aicca", "trades"])
     arguments = parser.parse_args()
     for title, folds in {"aicca": aicca(arguments.data, arguments.seeds), "trades": trades(arguments.data)}.items():
-        results: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
+        results: dict[str, list[pd.DataFrame]] = {}
         for seed, fold in enumerate(folds if arguments.only in (None, title) else ()):
             with tempfile.TemporaryDirectory() as scratch:
                 simple = ("Brightness and spectrum", statistics(fold.images))
                 for name, features in [simple, *learned(fold, seed, list(TRAININGS), Path(scratch))]:
                     results.setdefault(name, []).append(fold.predict(features))
-        for name, pairs in results.items():
-            truth, guesses = np.concatenate(pairs, axis=1)
-            each = " ".join(f"{np.mean(a == b):.2f}" for a, b in pairs)
-            scores = f"{np.mean(truth == guesses):.3f} | {balanced_accuracy_score(truth, guesses):.3f}"
-            print(f"| {title}, {len(truth)} held out | {name} | {scores} | {each} |", flush=True)
+        for name, parts in results.items():
+            rows = pd.concat(parts)
+            scores = (rows.truth == rows.vote).mean(), balanced_accuracy_score(rows.truth, rows.vote)
+            each = ", ".join(f"{part.precision.mean():.3f}" for part in parts)
+            line = f"{scores[0]:.3f} | {scores[1]:.3f} | {rows.precision.mean():.3f} ({each})"
+            print(f"| {title}, {len(rows)} held out | {name} | {line} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from cloudhpc.errors import CloudhpcError, Stopped
     from cloudhpc.pipeline.cluster import cluster
     from cloudhpc.pipeline.embed import embed
+    from cloudhpc.pipeline.fetch import fetch
     from cloudhpc.pipeline.label import label
     from cloudhpc.pipeline.patches import patches
     from cloudhpc.pipeline.train import train
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from cloudhpc.selftest.doctor import doctor
 
 __version__ = "0.1.0.dev0"
-__all__ = ["CloudhpcError", "Stopped", "cluster", "demo", "doctor", "embed", "label", "patches", "train"]
+__all__ = ["CloudhpcError", "Stopped", "cluster", "demo", "doctor", "embed", "fetch", "label", "patches", "train"]
 
 _HOMES = {
     "CloudhpcError": "errors",
@@ -26,6 +27,7 @@ _HOMES = {
     "demo": "selftest.demo",
     "doctor": "selftest.doctor",
     "embed": "pipeline.embed",
+    "fetch": "pipeline.fetch",
     "label": "pipeline.label",
     "patches": "pipeline.patches",
     "train": "pipeline.train",

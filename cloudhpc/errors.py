@@ -17,8 +17,12 @@ class InputError(CloudhpcError):
         return f"{self.path}: {self.cause}"
 
 
+class WriteError(CloudhpcError):
+    """The disk is full or read-only. What was committed before is whole."""
+
+
 class Stopped(CloudhpcError):
-    """A signal asked training to stop, and it has saved. The same call resumes it."""
+    """A signal asked the work to stop, and it has saved. The same call resumes it."""
 
 
 def require(condition: object, message: str) -> None:

@@ -1,11 +1,13 @@
 """Settings are frozen dataclasses. This builds them from TOML files, options and stored JSON."""
 
+import io
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TextIO
 
 from cloudhpc.errors import CloudhpcError, InputError, require
 
@@ -37,11 +39,13 @@ class Settings:
             require(value is None or value > 0, f"setting {name} must be above 0, not {value}")
 
 
-def read_text(path: PathArg) -> str:
+@contextmanager
+def open_text(path: PathArg) -> Iterator[TextIO]:
     try:
-        return Path(path).read_text(encoding="utf-8-sig")
+        with Path(path).open(encoding="utf-8-sig") as file:
+            yield file
     except OSError as error:
-        raise InputError(path, str(error.strerror)) from None
+        raise InputError(error.filename or path, str(error.strerror)) from None
     except UnicodeDecodeError:
         raise InputError(path, "is not UTF-8 text; save it as UTF-8") from None
 
@@ -49,7 +53,8 @@ def read_text(path: PathArg) -> str:
 def chosen(config: PathArg | None, options: Mapping[str, Any]) -> dict[str, Any]:
     """A TOML file's values, overridden by the options that were given."""
     try:
-        values = {} if config is None else tomllib.loads(read_text(config))
+        with io.StringIO() if config is None else open_text(config) as file:
+            values = tomllib.loads(file.read())
     except tomllib.TOMLDecodeError as error:
         raise InputError(config, f"is not valid TOML: {error}") from None
     return values | {key: value for key, value in options.items() if value is not None}

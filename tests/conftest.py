@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from cloudhpc.sensors.reader import Reader
+
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
 
@@ -10,6 +12,12 @@ GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(
 @pytest.fixture(params=["cpu", GPU])
 def device(request):
     return torch.device(request.param)
+
+
+@pytest.fixture
+def read_in_process(monkeypatch):
+    """So that what a test patches in a sensor takes effect."""
+    monkeypatch.setattr(Reader, "__call__", lambda reader, granules: map(reader.cut, granules))
 
 
 @pytest.fixture(scope="session")

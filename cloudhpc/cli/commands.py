@@ -1,5 +1,6 @@
 """Each command calls the public function of its name."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,6 +24,7 @@ Region = Annotated[
 ]
 Stride = Annotated[int | None, Option(help="Pixels between patches. By default the size.")]
 Feature = Annotated[str | None, Option(help="Overrides the run's setting of that name.")]
+Timeout = Annotated[float, Option(help="Seconds after which reading a granule counts as hung.")]
 SampleSeed = Annotated[int, Option(help="Decides the sample.")]
 
 
@@ -37,6 +39,35 @@ def _top(
     version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
     """Cloud classes from satellite archives, without human labels: patches, train, cluster, label."""
+
+
+@app.command()
+def fetch(
+    sensor: Annotated[str, Argument(help="modis or goes.")],
+    start: Annotated[str, Option(help="The first day, in UTC, such as 2019-07-01.")],
+    out: Annotated[Path, Option(help="The folder to fill.")],
+    end: Annotated[str | None, Option(help="The last day. By default the first.")] = None,
+    region: Annotated[
+        tuple[float, float, float, float] | None,
+        Option(metavar="SOUTH NORTH WEST EAST", help="In degrees. By default the globe, or for GOES the paper's."),
+    ] = None,
+    platform: Annotated[str | None, Option(help="Terra, Aqua, or GOES-16 and its like.")] = None,
+    product: Annotated[str | None, Option(help="GOES: CODF by default, or COD2KMF, CMIPF-C13 and so on.")] = None,
+    night: Annotated[bool, Option("--night", help="Also take what was seen in the dark.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show the size.")] = False,
+    yes: Annotated[bool, Option("--yes", help="Don't ask first, as it does on a terminal.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace files whose size is wrong.")] = False,
+) -> None:
+    """Download satellite files from NASA or NOAA. It shows the size first, and resumes."""
+    choices: dict[str, Any] = {"region": region, "platform": platform, "product": product, "night": night}
+
+    def confirm() -> bool:
+        return not dry_run and (yes or not sys.stdin.isatty() or typer.confirm("Download them?"))
+
+    summary = cloudhpc.fetch(sensor, start, end or start, out, confirm=confirm, overwrite=overwrite, **choices)
+    if summary.used or summary.failed:
+        display.summary(summary, "downloaded", f"The files are in {out}", "Files")
+    raise typer.Exit(summary.exit_status)
 
 
 @app.command()
@@ -55,13 +86,22 @@ def patches(
     variable: Annotated[str | None, Option(help="GOES and arrays: which one to read from each file.")] = None,
     layout: Annotated[str | None, Option(help="Arrays: yx, nyx, cyx, yxc, ncyx or nyxc.")] = None,
     config: Config = None,
+    timeout: Timeout = 120,
     overwrite: Overwrite = False,
 ) -> None:
     """Cut granules, arrays or images into a patch store. Runs under MPI too."""
     rules: dict[str, Any] = {"size": size, "stride": stride, "stored_size": stored_size, "variable": variable}
     rules |= {"min_cloud_fraction": min_cloud_fraction, "region": region, "site": site, "crops": crops}
     summary = cloudhpc.patches(
-        inputs, out, sample=sample, seed=seed, config=config, overwrite=overwrite, layout=layout, **rules
+        inputs,
+        out,
+        sample=sample,
+        seed=seed,
+        config=config,
+        timeout=timeout,
+        overwrite=overwrite,
+        layout=layout,
+        **rules,
     )
     display.summary(summary, "cut", f"{out} holds {summary.patches:,} patches")
     raise typer.Exit(summary.exit_status)
@@ -147,11 +187,20 @@ def label(
     stride: Stride = None,
     config: Config = None,
     device: Device = None,
+    timeout: Timeout = 120,
     overwrite: Overwrite = False,
 ) -> None:
     """Label an archive into an atlas. Runs under MPI too, and resumes."""
     summary = cloudhpc.label(
-        inputs, model, out, config=config, device=device, overwrite=overwrite, region=region, stride=stride
+        inputs,
+        model,
+        out,
+        config=config,
+        device=device,
+        timeout=timeout,
+        overwrite=overwrite,
+        region=region,
+        stride=stride,
     )
     display.summary(summary, "labelled", f"Added {summary.patches:,} patches to {out}")
     raise typer.Exit(summary.exit_status)

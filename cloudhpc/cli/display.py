@@ -19,9 +19,9 @@ def say(text: str) -> None:
         typer.echo(text)
 
 
-def summary(result: "Summary", verb: str, headline: str) -> None:
+def summary(result: "Summary", verb: str, headline: str, noun: str = "Granules") -> None:
     lines = [f"{headline} ({time.time() - result.started:,.1f} s)" if result.exit_status < 2 else "Every input failed"]
-    lines += [f"Granules: {result.granules:,}", f"  {verb}: {result.used:,}"]
+    lines += [f"{noun}: {result.granules:,}", f"  {verb}: {result.used:,}"]
     if result.earlier:
         lines.append(f"  already done: {result.earlier:,}")
     if result.skipped:

@@ -3,7 +3,6 @@
 import torch
 
 from cloudhpc.errors import CloudhpcError, require
-from cloudhpc.parallel.launcher import launched_rank, launched_tasks
 
 
 def pick_device(name: str | None, local_rank: int = 0) -> torch.device:
@@ -19,8 +18,3 @@ def pick_device(name: str | None, local_rank: int = 0) -> torch.device:
     count = torch.cuda.device_count()
     require(count > (device.index or 0), f"device {name} was asked for, but PyTorch sees {count} GPUs")
     return torch.device("cuda", local_rank % count if device.index is None else device.index)
-
-
-def require_one_process(command: str) -> None:
-    alone = launched_tasks() in (1, None) and launched_rank() == 0
-    require(alone, f"{command} runs as one process; start it without mpirun, or with one task")

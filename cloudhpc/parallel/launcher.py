@@ -38,6 +38,11 @@ def launched_rank() -> int:
     return next((int(os.environ[name]) for name in names if name in os.environ), 0)
 
 
+def require_one_process(command: str) -> None:
+    alone = launched_tasks() in (1, None) and launched_rank() == 0
+    require(alone, f"{command} runs as one process; start it without mpirun, or with one task")
+
+
 def import_mpi() -> Any:
     try:
         from mpi4py import MPI

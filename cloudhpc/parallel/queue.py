@@ -4,24 +4,31 @@ Rank 0 does its own share of the work on a second thread, so that it answers the
 """
 
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from cloudhpc import _native
-from cloudhpc.errors import CloudhpcError
+from cloudhpc.errors import CloudhpcError, Stopped
 from cloudhpc.parallel import launcher
 from cloudhpc.parallel.share import Share, share_of
+from cloudhpc.parallel.signals import stop_requests
 
-Item = TypeVar("Item")
+Item = TypeVar("Item", covariant=True)
 Result = TypeVar("Result")
 Work = Callable[[Sequence[Item]], list[Result]]
 
 POLL_SECONDS = 0.002  # MPI's blocking calls spin, and would take a core from the work
 GROUPS_AHEAD = 8  # per rank: bounds the results that wait for a slow one
+
+
+class Items(Protocol[Item]):
+    def __len__(self) -> int: ...
+    def __getitem__(self, some: slice, /) -> Sequence[Item]: ...
 
 
 @dataclass(frozen=True)
@@ -48,11 +55,13 @@ def _unwrapped(outcome: Any) -> Any:
 class _Worker:
     """Makes its work function at first use, on the thread that runs it: thread counts are per thread."""
 
-    def __init__(self, make_work: Callable[[Share], Work], share: Share) -> None:
-        self.make_work, self.share = make_work, share
+    def __init__(self, make_work: Callable[[Share], Work], share: Share, stop_asked: threading.Event) -> None:
+        self.make_work, self.share, self.stop_asked = make_work, share, stop_asked
         self.work: Work | None = None
 
     def __call__(self, group: Sequence[Any]) -> list[Any]:
+        if self.stop_asked.is_set():
+            raise Stopped("Saved what is done and stopped, as asked. Repeat the command to go on")
         if self.work is None:
             if self.share.threads:
                 _native.set_threads(self.share.threads)
@@ -63,21 +72,27 @@ class _Worker:
 class Queue:
     """One process on its own. `start` gives this or its MPI form."""
 
-    ranks = 1
+    ranks, share = 1, Share()
 
     def lead(self, plan: Callable[[], Result]) -> Result:
         """Run `plan` on rank 0 while the others serve its `map` calls. All return its result, or raise."""
         return plan()
 
     def map(
-        self, make_work: Callable[[Share], Work[Item, Result]], items: Sequence[Item], largest_group: int = 1
+        self, make_work: Callable[[Share], Work[Item, Result]], items: Items[Item], largest_group: int = 1
     ) -> Iterator[Result]:
-        """Each item's result, in order. `make_work` must pickle, and is called once on each rank."""
-        worker = _Worker(make_work, Share())
-        for group in self._groups(items, largest_group):
+        """Each item's result, in order. `make_work` must pickle, and is called once on each rank.
+
+        A stop signal at any rank raises `Stopped`, after the results that were under way.
+        """
+        with stop_requests() as stop_asked:
+            yield from self._results(_Worker(make_work, self.share, stop_asked), self._groups(items, largest_group))
+
+    def _results(self, worker: _Worker, groups: Iterator[Sequence[Any]]) -> Iterator[Any]:
+        for group in groups:
             yield from worker(group)
 
-    def _groups(self, items: Sequence[Item], largest: int) -> Iterator[Sequence[Item]]:
+    def _groups(self, items: Items[Item], largest: int) -> Iterator[Sequence[Item]]:
         """Groups shrink towards the end, so that the ranks finish together."""
         start = 0
         while start < len(items):
@@ -100,7 +115,8 @@ class _MpiQueue(Queue):
     def lead(self, plan: Callable[[], Result]) -> Result:
         try:
             if self.rank:
-                outcome = self._serve()
+                with stop_requests() as stop_asked:
+                    outcome = self._serve(stop_asked)
             else:
                 outcome = _attempt(0, plan)
                 while self.busy:
@@ -115,28 +131,25 @@ class _MpiQueue(Queue):
         self.comm.Free()
         return _unwrapped(outcome)
 
-    def map(
-        self, make_work: Callable[[Share], Work[Item, Result]], items: Sequence[Item], largest_group: int = 1
-    ) -> Iterator[Result]:
-        if not items:
-            return
-        self._announce("start", make_work)
-        worker = _Worker(make_work, self.share)
-        groups = list(self._groups(items, largest_group))
-        idle = list(range(self.ranks))
-        finished: dict[int, list[Result]] = {}
-        sent = 0
-        for number in range(len(groups)):
-            while True:
-                while idle and sent < min(len(groups), number + GROUPS_AHEAD * self.ranks):
-                    self._hand(idle.pop(), sent, groups[sent], worker)
-                    sent += 1
-                if number in finished:
-                    break
-                rank, done, outcome = self._collect()
-                finished[done] = _unwrapped(outcome)
+    def _results(self, worker: _Worker, groups: Iterator[Sequence[Any]]) -> Iterator[Any]:
+        self._announce("start", worker.make_work)
+        idle, sent, given = list(range(self.ranks)), 0, 0
+        finished: dict[int, Any] = {}
+        while True:
+            while idle and sent < given + GROUPS_AHEAD * self.ranks and (group := next(groups, None)):
+                self._hand(idle.pop(), sent, group, worker)
+                sent += 1
+            if given in finished:
+                yield from _unwrapped(finished.pop(given))
+                given += 1
+            elif self.busy:
+                rank, number, outcome = self._collect()
+                finished[number] = outcome
                 idle.append(rank)
-            yield from finished.pop(number)
+                if isinstance(outcome, _Raised):  # it is raised in its turn, so that earlier results are kept
+                    groups = iter(())
+            else:
+                return
 
     def _hand(self, rank: int, number: int, group: Sequence[Any], worker: _Worker) -> None:
         self.busy[rank] = number
@@ -159,7 +172,7 @@ class _MpiQueue(Queue):
             self.comm.send(word, dest=rank)
         self.comm.bcast(payload)
 
-    def _serve(self) -> Any:
+    def _serve(self, stop_asked: threading.Event) -> Any:
         while True:
             while not self.comm.Iprobe(source=0):
                 time.sleep(POLL_SECONDS)
@@ -167,7 +180,7 @@ class _MpiQueue(Queue):
                 case "stop":
                     return self.comm.bcast(None)
                 case "start":
-                    worker = _Worker(self.comm.bcast(None), self.share)
+                    worker = _Worker(self.comm.bcast(None), self.share, stop_asked)
                 case group:
                     self.comm.send(_attempt(self.rank, worker, group), dest=0)
 

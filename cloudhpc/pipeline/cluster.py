@@ -1,20 +1,22 @@
 """patch store and run -> model"""
 
 import logging
-import os
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from cloudhpc.clustering.hierarchy import MOST_ROWS, cut_tree, ward
 from cloudhpc.clustering.lloyd import kmeans
-from cloudhpc.errors import require
-from cloudhpc.parallel.devices import pick_device, require_one_process
+from cloudhpc.errors import CloudhpcError, require
+from cloudhpc.parallel.devices import pick_device
+from cloudhpc.parallel.launcher import require_one_process
 from cloudhpc.pipeline.embedder import Embedder, method_of, require_suitable
 from cloudhpc.pipeline.trained import Trained
 from cloudhpc.settings import PathArg, require_same
-from cloudhpc.store.files import replacing, require_writable
+from cloudhpc.store.files import claiming, replacing
 from cloudhpc.store.model import Model, digest_of
 from cloudhpc.store.patches import PatchStore
 from cloudhpc.store.run import Run
@@ -60,15 +62,29 @@ def cluster(
         require_same(path, model.provenance | {"k": len(model.centroids)}, provenance | {"k": k})
         log.info(f"{path} is already up to date")
         return model
-    require_writable(path, apart_from=[store])
     if len(chosen) < len(patches):
         log.warning(f"Clustering a random sample of {len(chosen):,} of the {len(patches):,} patches (--max-patches)")
+    with claiming(path, apart_from=[store]):
+        model = _fit(trained, patches, chosen, k, provenance, Path(run) / "trees", target)
+        model.save(path)
+    return model
 
+
+def _fit(
+    trained: Trained,
+    patches: PatchStore,
+    chosen: np.ndarray,
+    k: int,
+    provenance: dict[str, Any],
+    trees: Path,
+    target: torch.device,
+) -> Model:
+    algorithm, seed = provenance["algorithm"], provenance["seed"]
     embedder = Embedder(trained.recipe, trained.weights, target)
     features = _features(embedder, patches, chosen)
     mean, scale = _standardise(features, embedder.encoder.weights)
     if algorithm == "ward":
-        linkage = _tree(features, Path(run) / "trees" / f"{digest_of(provenance, {})}.npy", target)
+        linkage = _tree(features, trees / f"{digest_of(provenance, {})}.npy", target)
         members = cut_tree(linkage, k)
         centroids = np.stack([features.mean(axis=0, dtype=float, where=(members == one)[:, None]) for one in range(k)])
     else:
@@ -83,9 +99,7 @@ def cluster(
     pressure = patches.column("ctp_mean")[chosen] if "ctp_mean" in patches else None
     order = np.arange(k) if algorithm == "prototypes" else _class_order(members, pressure)
     sizes = np.bincount(members)[order]
-    model = Model(trained.recipe, trained.weights, centroids[order], mean, scale, sizes, linkage, provenance)
-    model.save(path)
-    return model
+    return Model(trained.recipe, trained.weights, centroids[order], mean, scale, sizes, linkage, provenance)
 
 
 def _resolved(trained: Trained, k: int | None, algorithm: str | None) -> tuple[int, str]:
@@ -124,10 +138,9 @@ def _tree(features: np.ndarray, cache: Path, device: torch.device) -> np.ndarray
         log.info("Reusing the tree from an earlier clustering")
         return np.load(cache)
     linkage = ward(features, device)
-    if os.access(cache.parents[1], os.W_OK):  # the run may be someone else's
-        cache.parent.mkdir(exist_ok=True)
-        with replacing(cache) as aside, aside.open("wb") as file:
-            np.save(file, linkage)
+    # The run may be someone else's, or a job for another k may be saving the same tree.
+    with suppress(CloudhpcError), claiming(cache), replacing(cache) as aside, aside.open("wb") as file:
+        np.save(file, linkage)
     return linkage
 
 

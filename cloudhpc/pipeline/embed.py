@@ -3,15 +3,18 @@
 import itertools
 import logging
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 
 from cloudhpc.errors import require
-from cloudhpc.parallel.devices import pick_device, require_one_process
+from cloudhpc.parallel.devices import pick_device
+from cloudhpc.parallel.launcher import require_one_process
 from cloudhpc.pipeline.embedder import Classifier, Embedder, require_suitable
 from cloudhpc.pipeline.trained import Trained
 from cloudhpc.settings import PathArg, require_same
-from cloudhpc.store.files import header, require_writable
+from cloudhpc.store.files import claiming, header
 from cloudhpc.store.hdf5 import add_columns, open_table, writing_table
 from cloudhpc.store.model import Model
 from cloudhpc.store.patches import PatchStore
@@ -48,8 +51,14 @@ def embed(
         require_same(path, {key: stored[key] for key in identity}, identity)
         log.info(f"{path} is already up to date")
         return path
-    require_writable(path, apart_from=[store, model])
+    with claiming(path, apart_from=[store, model]):
+        _write(path, identity, patches, network, target)
+    return path
 
+
+def _write(
+    path: Path, identity: dict[str, Any], patches: PatchStore, network: Model | Trained, target: torch.device
+) -> None:
     classifier = Classifier(network, target) if isinstance(network, Model) else None
     batches = Embedder(network.recipe, network.weights, target).of_store(patches, np.arange(len(patches)))
     first = next(batches)
@@ -60,4 +69,3 @@ def embed(
                 classifier.add(batch)
             features[place] = batch.cpu().numpy()
         add_columns(features, patches.columns() | (classifier.columns() if classifier else {}))
-    return path

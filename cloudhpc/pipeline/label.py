@@ -15,11 +15,13 @@ from cloudhpc.parallel import queue
 from cloudhpc.parallel.devices import pick_device
 from cloudhpc.parallel.share import Share
 from cloudhpc.pipeline.embedder import Classifier, Embedder
-from cloudhpc.pipeline.summary import Failure, Summary, attempt, skip_reason
+from cloudhpc.pipeline.summary import Summary, skip_reason
 from cloudhpc.progress import Progress
+from cloudhpc.sensors.granules import Granule
 from cloudhpc.sensors.listing import Inputs, find
+from cloudhpc.sensors.reader import TIMEOUT, Failure, Reader, require_timeout
 from cloudhpc.sensors.registry import restore
-from cloudhpc.sensors.sensor import COMMON_COLUMNS, Columns, Cut, Granule, Sensor
+from cloudhpc.sensors.sensor import COMMON_COLUMNS, Columns, Sensor
 from cloudhpc.settings import PathArg, chosen
 from cloudhpc.store.atlas import Atlas, open_atlas
 from cloudhpc.store.model import Model
@@ -36,33 +38,35 @@ def label(
     *,
     config: PathArg | None = None,
     device: str | None = None,
+    timeout: float = TIMEOUT,
     overwrite: bool = False,
     **rules: Any,
 ) -> Summary:
     """Label the inputs' patches into the atlas `out`. Repeating the call does only what is missing.
 
     The model's patch rules apply. `rules` and the TOML file `config` may change those that only say which
-    patches are taken, such as the region. Under MPI, call it on every rank.
+    patches are taken, such as the region. A granule fails if it takes over `timeout` seconds to read.
+    Under MPI, call it on every rank. SIGTERM or SIGUSR1 makes it commit and raise `Stopped`.
     """
     ranks = queue.start()
 
     def plan() -> Summary:
+        require_timeout(timeout)
         loaded, target = Model.load(model), pick_device(device)
         sensor, values = restore(loaded.recipe.source), chosen(config, rules)
         for name in values:
             require(name in sensor.placement, f"this model lets only {', '.join(sensor.placement)} be set, not {name}")
         sensor = sensor.updated(values)
         granules = sensor.granules(find(inputs, out, type(sensor))[1])
-        problems = [loaded.recipe.scaling.lack(platform) for platform in {granule.platform for granule in granules}]
+        problems = [loaded.recipe.scaling.lack(platform) for platform in granules.platforms.unique().tolist()]
         if problems and all(problems):
             raise InputError(model, str(problems[0]))
         identity = {"model": loaded.digest, "classes": len(loaded.centroids), "source": sensor.describe()}
         with open_atlas(Path(out), identity, sensor.columns, COMMON_COLUMNS, overwrite) as atlas:
-            finished = atlas.finished()
-            due = [granule for granule in granules if granule.key not in finished]
+            due = granules.without(atlas.finished())
             summary = Summary(len(granules), len(granules) - len(due))
             log.info(f"To do: {len(due):,} of {len(granules):,} granules; ranks: {ranks.ranks}, on {target.type}")
-            outcomes = ranks.map(partial(_Labeller, loaded, sensor, device), due, LARGEST_GROUP)
+            outcomes = ranks.map(partial(_Labeller, loaded, sensor, device, timeout), due, LARGEST_GROUP)
             with Progress("Labelling", len(due), "granule") as progress:
                 for granule, outcome in zip(due, outcomes, strict=True):
                     _record(granule, outcome, atlas, summary)
@@ -94,13 +98,14 @@ def _record(granule: Granule, outcome: _Labelled | Failure, atlas: Atlas, summar
 class _Labeller:
     """One rank's work."""
 
-    def __init__(self, model: Model, sensor: Sensor, device: str | None, share: Share) -> None:
+    def __init__(self, model: Model, sensor: Sensor, device: str | None, timeout: float, share: Share) -> None:
+        self.reader = Reader(sensor.cut, timeout, share.threads)
         if share.threads:
             torch.set_num_threads(share.threads)
         target = pick_device(device, share.local_rank)
         if target.type == "cuda":
             torch.cuda.set_device(target)
-        self.sensor, self.scaling = sensor, model.recipe.scaling
+        self.scaling = model.recipe.scaling
         self.embedder = Embedder(model.recipe, model.weights, target)
         self.classifier = Classifier(model, target)
 
@@ -108,8 +113,10 @@ class _Labeller:
         outcomes: list[_Labelled | Failure] = []
 
         def pieces() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            cuts = self.reader([granule for granule in granules if not self.scaling.lack(granule.platform)])
             for granule in granules:
-                cut = attempt(self._cut, granule)
+                problem = self.scaling.lack(granule.platform)
+                cut = Failure(granule.path, problem) if problem else next(cuts)
                 if isinstance(cut, Failure):
                     outcomes.append(cut)
                     continue
@@ -126,12 +133,5 @@ class _Labeller:
                 own, start = slice(start, start + outcome.count), start + outcome.count
                 outcome.rows |= {name: values[own] for name, values in labels.items()}
                 if not outcome.rows["label"].all():
-                    outcomes[place] = Failure(
-                        granules[place].paths[0], "has values so large that the network overflows"
-                    )
+                    outcomes[place] = Failure(granules[place].path, "has values so large that the network overflows")
         return outcomes
-
-    def _cut(self, granule: Granule) -> Cut:
-        if problem := self.scaling.lack(granule.platform):
-            raise InputError(next(filter(None, granule.paths)), problem)
-        return self.sensor.cut(granule)

@@ -1,8 +1,6 @@
 """satellite files -> patch store"""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,11 +10,13 @@ import numpy as np
 from cloudhpc.errors import CloudhpcError, require
 from cloudhpc.parallel import queue
 from cloudhpc.parallel.share import Share
-from cloudhpc.pipeline.summary import Failure, Summary, attempt
+from cloudhpc.pipeline.summary import Summary
 from cloudhpc.progress import Progress
+from cloudhpc.sensors.granules import Granules
 from cloudhpc.sensors.listing import Inputs, find
-from cloudhpc.sensors.lottery import PILOT_GRANULES, Lottery, exact_limit, limit_for
-from cloudhpc.sensors.sensor import Cut, Granule, Sensor
+from cloudhpc.sensors.lottery import PILOT_GRANULES, exact_limit, limit_for
+from cloudhpc.sensors.reader import TIMEOUT, Failure, Reader, require_timeout
+from cloudhpc.sensors.sensor import Sensor
 from cloudhpc.settings import PathArg, chosen
 from cloudhpc.store.draft import Draft, open_draft
 
@@ -30,25 +30,28 @@ def patches(
     sample: int | None = None,
     seed: int = 0,
     config: PathArg | None = None,
+    timeout: float = TIMEOUT,
     overwrite: bool = False,
     **rules: Any,
 ) -> Summary:
     """Cut the inputs into the patch store `out`, or a seeded uniform `sample` of their patches.
 
-    `rules` and the TOML file `config` set the sensor's patch rules. Under MPI, call it on every rank.
+    `rules` and the TOML file `config` set the sensor's patch rules. A granule fails if it takes over `timeout`
+    seconds to read. Under MPI, call it on every rank. SIGTERM or SIGUSR1 makes it commit and raise `Stopped`.
     """
     ranks = queue.start()
 
     def plan() -> Summary:
         require(sample is None or sample > 0, f"sample must be above 0, not {sample}")
         require(seed >= 0, f"seed must not be negative, not {seed}")
+        require_timeout(timeout)
         values = chosen(config, rules)
         kind, paths = find(inputs, out)
         sensor = kind().updated(values).resolved(paths)
         granules = sensor.granules(paths)
         identity = {"source": sensor.describe(), "sample": sample, "seed": seed}
         with open_draft(Path(out), identity, sensor.columns, sensor.patch_shape(), overwrite) as draft:
-            job = _Job(ranks, sensor, granules, draft, seed)
+            job = _Job(ranks, sensor, granules, draft, seed, timeout)
             limit = job.cut_below(1.0) if sample is None else job.cut_sample(sample)
             summary = job.summary
             summary.patches = draft.finish(Path(out), identity, limit)
@@ -67,41 +70,27 @@ def patches(
     return ranks.lead(plan)
 
 
-@dataclass(frozen=True)
-class _Cutter:
-    sensor: Sensor
-    seed: int
-    limit: float
-
-    def start(self, _: Share) -> queue.Work:
-        return self.cut_all
-
-    def cut_all(self, granules: Sequence[Granule]) -> list[Cut | Failure]:
-        return [attempt(self.cut, granule) for granule in granules]
-
-    def cut(self, granule: Granule) -> Cut:
-        lottery = Lottery(self.seed, granule.key, self.limit)
-        cut = self.sensor.cut(granule, lottery)
-        cut.columns["draw"] = lottery.draws[cut.picks]
-        cut.dropped["not in the sample"] = int((lottery.draws >= self.limit).sum())
-        return cut
+def _start_cutting(sensor: Sensor, seed: int, timeout: float, limit: float, share: Share) -> queue.Work:
+    reader = Reader(partial(sensor.cut_drawn, seed, limit), timeout, share.threads)
+    return lambda granules: list(reader(granules))
 
 
 class _Job:
-    def __init__(self, ranks: queue.Queue, sensor: Sensor, granules: list[Granule], draft: Draft, seed: int) -> None:
+    def __init__(
+        self, ranks: queue.Queue, sensor: Sensor, granules: Granules, draft: Draft, seed: int, timeout: float
+    ) -> None:
         self.ranks, self.granules, self.draft = ranks, granules, draft
-        self.cutter = partial(_Cutter, sensor, seed)
+        self.cutter = partial(_start_cutting, sensor, seed, timeout)
         self.summary = Summary(len(granules))
 
     def cut_below(self, limit: float) -> float:
         """Bring every granule's reach up to `limit`."""
-        reach, _ = self.draft.progress()
-        due = [granule for granule in self.granules if reach.get(granule.key, 0) < limit]
+        due = self.granules.without(self.draft.reaching(limit))
         self.summary = summary = Summary(
             len(self.granules), len(self.granules) - len(due), started=self.summary.started
         )
         # A sparse sample passes most granules at the cost of their mask alone, so they travel in groups.
-        cuts = self.ranks.map(self.cutter(limit).start, due, largest_group=min(16, round(1 / limit)))
+        cuts = self.ranks.map(partial(self.cutter, limit), due, largest_group=min(16, round(1 / limit)))
         with Progress("Cutting", len(due), "granule") as progress:
             for granule, cut in zip(due, cuts, strict=True):
                 if isinstance(cut, Failure):
@@ -118,7 +107,7 @@ class _Job:
         if len(draws) >= sample:
             limit = exact_limit(sample, draws)
         else:
-            limit = max(reach.values()) if reach else limit_for(sample, self._estimate_population())
+            limit = reach or limit_for(sample, self._estimate_population())
         while True:
             self.cut_below(limit)
             _, draws = self.draft.progress()
@@ -131,9 +120,9 @@ class _Job:
 
     def _estimate_population(self) -> float:
         order = np.random.default_rng(0).permutation(len(self.granules))[:PILOT_GRANULES]
-        pilot, found = [self.granules[place] for place in order], 0
+        pilot, found = self.granules.take(order), 0
         with Progress("Sizing the archive", len(pilot), "granule") as progress:
-            for cut in self.ranks.map(self.cutter(0.0).start, pilot, largest_group=16):
+            for cut in self.ranks.map(partial(self.cutter, 0.0), pilot, largest_group=16):
                 found += 0 if isinstance(cut, Failure) else cut.dropped["not in the sample"]
                 progress.advance()
         return found * len(self.granules) / max(len(pilot), 1)

@@ -2,24 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from cloudhpc.errors import InputError
-from cloudhpc.sensors.sensor import Cut, Granule
-
-
-class Failure(NamedTuple):
-    path: str
-    cause: str
-
-
-def attempt(cut: Callable[[Granule], Cut], granule: Granule) -> Cut | Failure:
-    try:
-        return cut(granule)
-    except InputError as error:
-        return Failure(error.path, error.cause)
+from cloudhpc.sensors.reader import Failure
 
 
 def skip_reason(dropped: dict[str, int]) -> str:

@@ -10,6 +10,7 @@ import torch
 
 from cloudhpc.errors import CloudhpcError, require
 from cloudhpc.methods import METHODS
+from cloudhpc.parallel.signals import stop_requests
 from cloudhpc.parallel.team import join_team
 from cloudhpc.settings import PathArg, chosen, require_same
 from cloudhpc.store.patches import PatchStore
@@ -19,7 +20,6 @@ from cloudhpc.training.batches import Batches, Lanes
 from cloudhpc.training.loop import fit
 from cloudhpc.training.method import Method, TrainSettings
 from cloudhpc.training.stepper import Stepper
-from cloudhpc.training.watch import stop_requests
 
 log = logging.getLogger(__name__)
 

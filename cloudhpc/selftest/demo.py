@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 from cloudhpc.errors import require
-from cloudhpc.parallel.devices import require_one_process
+from cloudhpc.parallel.launcher import require_one_process
 from cloudhpc.selftest.rehearsal import Outcome, Rehearsal
 from cloudhpc.settings import PathArg, require_same
 from cloudhpc.store.files import header, owning, parse_header, write_json

@@ -1,15 +1,18 @@
 """What is installed, and whether it gives right answers on this machine."""
 
+import os
 import platform
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module, metadata
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import cloudhpc
 from cloudhpc.errors import CloudhpcError
 from cloudhpc.parallel import launcher
 
+NVIDIA_DRIVER = Path("/dev/nvidiactl")
 # package: its module, and what is lost without it
 PACKAGES = {
     "torch": ("torch", None),
@@ -98,7 +101,7 @@ def _kernels() -> list[Finding]:
         )
     findings = [Finding("ok" if archs else "absent", "CUDA kernels", f"built for {archs}" if archs else "not built")]
     if len(devices) == 1:
-        findings.append(Finding("absent", "GPU", "PyTorch sees none"))
+        findings.append(_no_gpu())
     for device, description in devices.items():
         findings.append(Finding("ok", str(device), description))
         if device.type == "cuda":
@@ -108,6 +111,15 @@ def _kernels() -> list[Finding]:
         checks = CPU_CHECKS if device.type == "cpu" else CHECKS
         findings += [_check(f"{name} on {device}", how, partial(check, device)) for name, check in checks.items()]
     return findings
+
+
+def _no_gpu() -> Finding:
+    """A job that was given GPUs must not spend its hours on the CPU."""
+    given = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    if given not in ("", "-1", "NoDevFiles") and NVIDIA_DRIVER.exists():
+        cause = "its CUDA is too new for the driver, it is a CPU build, or Apptainer needs --nv"
+        return Finding("FAILED", "GPU", f"this job was given GPU {given}, but PyTorch sees none: {cause}")
+    return Finding("absent", "GPU", "PyTorch sees none")
 
 
 def _check(subject: str, how: str, check: Callable[[], None]) -> Finding:

@@ -1,8 +1,6 @@
 """The user's own arrays and images, tiled into patches."""
 
 import math
-import os
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,8 +10,10 @@ import numpy as np
 
 from cloudhpc.errors import InputError, require
 from cloudhpc.sensors.array_files import LAYOUTS, READERS, SLICEABLE, Stack, open_stack
+from cloudhpc.sensors.granules import Granule, Granules
 from cloudhpc.sensors.lottery import Lottery
-from cloudhpc.sensors.sensor import COMMON_COLUMNS, Cut, Granule, Sensor
+from cloudhpc.sensors.paths import Paths
+from cloudhpc.sensors.sensor import COMMON_COLUMNS, Cut, Sensor
 from cloudhpc.sensors.squares import Packing, Squares, check_sizes
 
 PLATFORM = "arrays"
@@ -27,6 +27,7 @@ class Arrays(Sensor):
     """Rules left at None are taken from the first readable file."""
 
     name: ClassVar = "arrays"
+    file_names: ClassVar = rf"(?i:.+\.(?:{'|'.join(suffix[1:] for suffix in READERS)}))"
     placement: ClassVar = ("variable", "layout", "stride")
     columns: ClassVar = COMMON_COLUMNS | {"scene": "int64"}
 
@@ -43,13 +44,9 @@ class Arrays(Sensor):
         if self.size:
             check_sizes(self.size, self.stored_size or self.size)
 
-    @staticmethod
-    def recognises(path: str) -> bool:
-        return os.path.splitext(path)[1].lower() in READERS
-
-    def resolved(self, paths: Sequence[str]) -> Self:
+    def resolved(self, paths: Paths) -> Self:
         errors = []
-        for path in paths:
+        for path in sorted(set(paths)):
             try:
                 with open_stack(path, self.variable, self.layout) as stack:
                     _, channels, height, width = stack.shape
@@ -61,16 +58,16 @@ class Arrays(Sensor):
             return replace(self, channels=self.channels or channels, size=size, stored_size=self.stored_size or size)
         raise errors[0]
 
-    def granules(self, paths: Sequence[str]) -> list[Granule]:
+    def granules(self, paths: Paths) -> Granules:
         found: dict[str, str] = {}
-        for path in paths:
+        for path in sorted(set(paths)):
             real_path, starts = Path(path).resolve(), range(1)
             if READERS[Path(path).suffix.lower()] in SLICEABLE:
                 # A bad file is reported when it is cut.
                 with suppress(InputError), open_stack(path, self.variable, self.layout) as stack:
                     starts = range(0, stack.shape[0], self._scenes_at_a_time(path, stack))
             found |= {f"{real_path}:{start:012}": path for start in starts}
-        return [Granule(key, PLATFORM, (found[key],)) for key in sorted(found)]
+        return Granules.of([Granule(key, PLATFORM, (found[key],)) for key in sorted(found)])
 
     def patch_shape(self) -> tuple[int, int, int]:
         assert self.channels

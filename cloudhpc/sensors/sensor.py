@@ -1,13 +1,14 @@
 """What the pipeline asks of a sensor."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from cloudhpc.sensors.granules import Granule, Granules
 from cloudhpc.sensors.lottery import Lottery
+from cloudhpc.sensors.paths import Paths
 from cloudhpc.settings import Settings
 
 Columns = dict[str, np.ndarray]
@@ -19,14 +20,6 @@ COMMON_COLUMNS = {
     **dict.fromkeys(["row", "col"], "int32"),
     **dict.fromkeys(["cloud_fraction", "sensor_zenith", "solar_zenith"], "float32"),
 }
-
-
-class Granule(NamedTuple):
-    """One unit of work."""
-
-    key: str  # names the observation, whichever copy of it is read
-    platform: str
-    paths: tuple[str, ...]  # the first gives the atlas's `granule`
 
 
 @dataclass
@@ -49,22 +42,26 @@ class Sensor(Settings, ABC):
     """A sensor with its patch rules, which are its fields. Stores and models carry them."""
 
     name: ClassVar[str]
+    file_names: ClassVar[str]  # a regular expression. Names alone decide: an archive has millions of files
     columns: ClassVar[dict[str, str]]  # name: dtype
     # The rules that say which patches are taken, and not what they hold. A model serves any values of these.
     placement: ClassVar[tuple[str, ...]]
 
-    @staticmethod
     @abstractmethod
-    def recognises(path: str) -> bool:
-        """By name alone: an archive has millions of files."""
-
-    @abstractmethod
-    def granules(self, paths: Sequence[str]) -> list[Granule]:
+    def granules(self, paths: Paths) -> Granules:
         """Sorted by key."""
 
     @abstractmethod
     def cut(self, granule: Granule, lottery: Lottery | None = None) -> Cut:
         """Patches for a store; without a lottery, all that are to be labelled. Raises InputError."""
+
+    def cut_drawn(self, seed: int, limit: float, granule: Granule) -> Cut:
+        """The patches whose draws are under `limit`, with those draws."""
+        lottery = Lottery(seed, granule.key, limit)
+        cut = self.cut(granule, lottery)
+        cut.columns["draw"] = lottery.draws[cut.picks]
+        cut.dropped["not in the sample"] = int((lottery.draws >= limit).sum())
+        return cut
 
     @abstractmethod
     def patch_shape(self) -> tuple[int, int, int]: ...
@@ -75,7 +72,7 @@ class Sensor(Settings, ABC):
     def units(self) -> str:
         return ""
 
-    def resolved(self, paths: Sequence[str]) -> Self:
+    def resolved(self, paths: Paths) -> Self:
         """With every rule that depends on the files filled in."""
         return self
 

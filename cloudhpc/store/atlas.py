@@ -5,6 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from cloudhpc.store.journal import LEDGER, MAIN, Journal, open_journal, schema_of
 
 VERSION = 1
@@ -20,13 +23,11 @@ class Atlas:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
 
-    def finished(self) -> set[str]:
+    def finished(self) -> pa.ChunkedArray:
         """Keys of the granules that need no more work. Failed ones are tried again."""
-        keys: set[str] = set()
-        for part in self.journal.parts:
-            ledger = self.journal.read(LEDGER, part, ["key", "status"]).to_pydict()
-            keys.update(key for key, status in zip(ledger["key"], ledger["status"], strict=True) if status != "failed")
-        return keys
+        ledgers = (self.journal.read(LEDGER, part, ["key", "status"]) for part in self.journal.parts)
+        keys = (ledger["key"].filter(pc.not_equal(ledger["status"], "failed")) for ledger in ledgers)
+        return pa.chunked_array([chunk for some in keys for chunk in some.chunks], pa.string())
 
     def add(self, entry: Mapping[str, Any], rows: Mapping[str, Any], clear: Mapping[str, Any]) -> None:
         self.journal.add({LEDGER: {name: [value] for name, value in entry.items()}, MAIN: rows, CLEAR: clear})

@@ -49,10 +49,15 @@ class Draft:
         entry = {"key": [key], "reach": [reach], "patches": [len(pixels)]}
         self.journal.add({LEDGER: entry, MAIN: {**columns, "pixels": blobs}})
 
-    def progress(self) -> tuple[dict[str, float], np.ndarray]:
-        """Each granule's reach, and the sorted draws of all patches held."""
+    def reaching(self, limit: float) -> pa.ChunkedArray:
+        """Keys of the granules whose patches under `limit` are all held. A later entry never reaches less far."""
+        keys = [piece.ledger["key"][piece.ledger["reach"] >= limit] for piece in self._pieces(["draw"])]
+        return pa.chunked_array([pa.array(some.to_numpy(), pa.string()) for some in keys], pa.string())
+
+    def progress(self) -> tuple[float, np.ndarray]:
+        """The furthest reach, and the sorted draws of all patches held."""
         ledger, rows = _latest(self._pieces(["draw"]))
-        return dict(zip(ledger["key"], ledger["reach"], strict=True)), np.sort(rows["draw"].to_numpy(float))
+        return ledger["reach"].to_numpy(float).max(initial=0), np.sort(rows["draw"].to_numpy(float))
 
     def finish(self, path: Path, identity: Mapping[str, Any], limit: float) -> int:
         """Write the patches with draws below `limit`, if there are any, and return their number."""

@@ -1,17 +1,20 @@
 """Writing that survives a kill, a full disk or a second job."""
 
+import errno
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 import cloudhpc
-from cloudhpc.errors import InputError
+from cloudhpc.errors import InputError, WriteError
 from cloudhpc.settings import PathArg
+
+REFUSALS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM}
 
 
 @contextmanager
@@ -19,21 +22,56 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yields a hidden path to write, which takes the place of `path` once it is whole and on disk."""
     aside = path.with_name(f".{path.name}.tmp")
     try:
-        yield aside
-        _sync(aside)
-        aside.replace(path)
-        _sync(path.parent)
+        with writing(path):
+            yield aside
+            _sync(aside)
+            aside.replace(path)
+            _sync(path.parent)
     finally:
-        aside.unlink(missing_ok=True)
+        with suppress(OSError):
+            aside.unlink()
 
 
-def require_writable(path: Path, apart_from: Iterable[PathArg | None]) -> None:
-    """Before long work whose result is this one file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.is_dir() or not os.access(path.parent, os.W_OK):
-        raise InputError(path, "can't be written")
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Names the file when the disk refuses it. Libraries leave the name out, or raise errors of their own on top."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        cause: BaseException | None = error
+        while cause:
+            if isinstance(cause, OSError) and cause.errno in REFUSALS:
+                raise WriteError(f"{path}: can't be written: {os.strerror(cause.errno)}") from None
+            cause = cause.__context__
+        raise
+
+
+@contextmanager
+def claiming(path: Path, apart_from: Iterable[PathArg | None] = ()) -> Iterator[None]:
+    """Around long work whose result is this one file."""
+    if path.is_dir():
+        raise InputError(path, "is a folder, and this output is a file. Choose another --out")
     if path.exists() and any(other and path.samefile(other) for other in apart_from):
         raise InputError(path, "is also an input. Choose another --out")
+    lock = path.with_name(f".{path.name}.lock")
+    with locked(lock, path):
+        try:
+            yield
+        finally:
+            lock.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(lock: Path, output: Path) -> Iterator[None]:
+    """The kernel holds the lock, so a killed job leaves none behind."""
+    try:
+        with writing(output):
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            held = FileLock(lock).acquire(timeout=0)
+    except Timeout:
+        raise InputError(output, "is being written by another job") from None
+    with held:
+        yield
 
 
 def _sync(path: Path) -> None:
@@ -52,12 +90,7 @@ def owning(folder: Path, marker: str) -> Iterator[None]:
             raise InputError(folder, "is a file, and this output is a folder. Choose another --out")
         if any(entry.name not in ("_lock", f".{marker}.tmp") for entry in folder.iterdir()):
             raise InputError(folder, f"already holds other files (it has no {marker}). Choose another --out")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / "_lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(folder, "is being written by another job") from None
-    with lock:
+    with locked(folder / "_lock", folder):
         yield
 
 

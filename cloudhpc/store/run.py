@@ -12,7 +12,7 @@ import torch
 
 from cloudhpc.errors import InputError
 from cloudhpc.settings import PathArg
-from cloudhpc.store.files import header, owning, parse_header, replacing, write_json
+from cloudhpc.store.files import header, owning, parse_header, replacing, write_json, writing
 from cloudhpc.store.scaling import Scaling
 
 KIND, VERSION = "run", 1
@@ -66,7 +66,7 @@ class Run:
             raise InputError(self.checkpoint, "is damaged, or not a cloudhpc checkpoint") from None
 
     def log(self, metrics: Mapping[str, float]) -> None:
-        with self.metrics.open("a") as file:
+        with writing(self.metrics), self.metrics.open("a") as file:
             file.write(json.dumps(metrics) + "\n")
 
     def forget_metrics_after(self, step: int) -> None:

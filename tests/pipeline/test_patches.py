@@ -47,6 +47,7 @@ def test_more_inputs_are_added_and_a_repeat_changes_nothing(archive, store, tmp_
     assert out.stat().st_mtime_ns == written
 
 
+@pytest.mark.usefixtures("read_in_process")
 def test_an_interrupted_cut_resumes(archive, store, tmp_path, monkeypatch):
     cut = Modis.cut
 
@@ -104,6 +105,7 @@ def test_a_sample_tops_up_when_the_estimate_is_off_or_inputs_are_added(archive, 
     assert_same_store(tmp_path / "p.h5", tmp_path / "expected.h5")
 
 
+@pytest.mark.usefixtures("read_in_process")
 def test_a_sample_decodes_little_more_than_it_keeps(archive, tmp_path, monkeypatch):
     decoded, shrink = [], radiances.shrink
     monkeypatch.setattr(radiances, "shrink", lambda *args: decoded.append(len(args[2])) or shrink(*args))
@@ -111,6 +113,7 @@ def test_a_sample_decodes_little_more_than_it_keeps(archive, tmp_path, monkeypat
     assert 2 <= sum(decoded) < 20
 
 
+@pytest.mark.usefixtures("read_in_process")
 def test_a_sample_is_uniform_and_follows_its_seed(tmp_path, monkeypatch):
     monkeypatch.setattr(arrays, "GRANULE_VALUES", 4 * 700)
     np.save(tmp_path / "a.npy", np.arange(5000.0).repeat(4).reshape(-1, 2, 2))

@@ -51,6 +51,7 @@ def test_any_number_of_channels(tmp_path, channels):
     assert_array_equal(stored(tmp_path)["pixels"], values)
 
 
+@pytest.mark.usefixtures("read_in_process")
 def test_large_scenes_are_tiled_and_patches_with_gaps_left_out(tmp_path, monkeypatch):
     monkeypatch.setattr(arrays, "GRANULE_VALUES", 2 * 20 * 33)
     scenes = np.random.default_rng(0).normal(size=(5, 20, 33))

@@ -14,6 +14,7 @@ import cloudhpc
 from cloudhpc.errors import InputError
 from cloudhpc.sensors.goes.cutter import Goes
 from cloudhpc.sensors.lottery import Lottery
+from cloudhpc.sensors.paths import Paths
 from cloudhpc.synthetic.goes import SCALE, Scene, simulate, write
 
 SCENE = Scene(datetime(2020, 2, 2, 15), organisation=3)
@@ -21,8 +22,8 @@ SCENE = Scene(datetime(2020, 2, 2, 15), organisation=3)
 
 def cut(path, seed=0, **rules):
     """As for a store, or with no seed as for an atlas."""
-    sensor = Goes().updated(rules).resolved([str(path)])
-    (granule,) = sensor.granules([str(path)])
+    sensor = Goes().updated(rules).resolved(Paths.of([str(path)]))
+    (granule,) = sensor.granules(Paths.of([str(path)]))
     return sensor.cut(granule, None if seed is None else Lottery(seed, granule.key, 1))
 
 

@@ -7,12 +7,18 @@ from cloudhpc.sensors.arrays import Arrays
 from cloudhpc.sensors.listing import find
 from cloudhpc.sensors.modis import names
 from cloudhpc.sensors.modis.cutter import Modis
+from cloudhpc.sensors.paths import Paths
 
 FILES = [
     "61/MOD021KM/2019/182/MOD021KM.A2019182.1800.061.2019183012345.hdf",
     "61/MOD06_L2/2019/182/MOD06_L2.A2019182.1800.061.2019183055555.hdf",
     "données [new]/MYD021KM.A2019182.1800.061.2019183012345.hdf",
 ]
+
+
+def found(inputs):
+    sensor, paths = find(inputs, "out")
+    return sensor, sorted(set(paths))
 
 
 @pytest.fixture
@@ -29,14 +35,14 @@ def archive(tmp_path, monkeypatch):
     "inputs", [".", ["61", "données [new]", "61"], ["61/MOD*/**/*.hdf", "*/MYD*"], FILES, ["61", *FILES]]
 )
 def test_folders_globs_and_files(archive, inputs):
-    assert find(inputs, "out") == (Modis, archive)
+    assert found(inputs) == (Modis, archive)
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
 def test_a_list(archive, encoding, newline):
     lines = ["# July", FILES[0], "", "61/MOD06_L2 ", f'"{FILES[2]}"']
     Path("list.txt").write_text("\n".join(lines), encoding, newline=newline)
-    assert find("@list.txt", "out") == (Modis, archive)
+    assert found("@list.txt") == (Modis, archive)
 
 
 @pytest.mark.parametrize(
@@ -67,4 +73,4 @@ def test_products_pair_by_platform_and_start_and_the_newest_wins():
     paths = [older[0], radiance, older[1], cloud, *aqua, lonely, "MOD03.A2019182.1900.061.2019183000000.hdf"]
     expected = [("Aqua", aqua), ("Terra", (radiance, cloud, "")), ("Terra", (lonely, "", ""))]
     for order in (paths, paths[::-1]):
-        assert [(granule.platform, granule.paths) for granule in names.pair(order)] == expected
+        assert [(granule.platform, granule.paths) for granule in names.pair(Paths.of(order))] == expected

@@ -15,6 +15,7 @@ from cloudhpc.errors import InputError
 from cloudhpc.sensors.modis import names
 from cloudhpc.sensors.modis.cutter import Modis
 from cloudhpc.sensors.modis.geolocation import utc
+from cloudhpc.sensors.paths import Paths
 from cloudhpc.synthetic.modis import Scene, simulate, write
 from cloudhpc.synthetic.swath import swath
 from tests.sensors import reference
@@ -34,7 +35,7 @@ def products(simulated):
 
 
 def cut(paths, **rules):
-    (granule,) = names.pair(map(str, paths))
+    (granule,) = names.pair(Paths.of(map(str, paths)))
     return Modis(**rules).cut(granule)
 
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Self
@@ -11,11 +10,14 @@ import numpy as np
 
 from cloudhpc.errors import CloudhpcError, InputError, require
 from cloudhpc.sensors.goes import names
-from cloudhpc.sensors.goes.grid import Grid, Region, contains, layout
+from cloudhpc.sensors.goes.grid import Grid, layout
 from cloudhpc.sensors.goes.optical_depth import OpticalDepth
 from cloudhpc.sensors.goes.product import Product, Window, open_product
+from cloudhpc.sensors.granules import Granule, Granules
 from cloudhpc.sensors.lottery import Lottery
-from cloudhpc.sensors.sensor import COMMON_COLUMNS, Cut, Granule, Sensor
+from cloudhpc.sensors.paths import Paths
+from cloudhpc.sensors.region import Region, contains, require_region
+from cloudhpc.sensors.sensor import COMMON_COLUMNS, Cut, Sensor
 from cloudhpc.sensors.squares import Packing, Squares, check_sizes
 
 log = logging.getLogger(__name__)
@@ -32,6 +34,7 @@ class Goes(Sensor):
 
     name: ClassVar = "goes"
     columns: ClassVar = COMMON_COLUMNS | {"cot_mean": "float32", "cot_std": "float32", "at_site": "int8"}
+    file_names: ClassVar = names.PATTERN
     placement: ClassVar = ("region", "site", "crops", "stride", "max_solar_zenith", "max_missing_fraction")
 
     variable: str = COD
@@ -51,19 +54,11 @@ class Goes(Sensor):
     def __post_init__(self) -> None:
         self.require_positive("pixel_km", "size", "stride", "stored_size", "max_optical_depth", "max_solar_zenith")
         check_sizes(self.size, self.stored_size or self.size)
-        south, north, west, east = self.region
-        require(
-            -90 <= south < north <= 90 and west != east and max(abs(west), abs(east)) <= 360,
-            f"setting region must be south, north, west, east in degrees, not {self.region}",
-        )
+        require_region(self.region)
         require(0 <= self.crops <= MOST_CROPS, f"setting crops must be from 0 to {MOST_CROPS:,}")
         require(0 <= self.max_missing_fraction < 1, "setting max_missing_fraction must be from 0 to under 1")
 
-    @staticmethod
-    def recognises(path: str) -> bool:
-        return names.parse(path) is not None
-
-    def resolved(self, paths: Sequence[str]) -> Self:
+    def resolved(self, paths: Paths) -> Self:
         if self.site and not contains(self.region, *self.site):
             require(self.site == BARBADOS, f"the site {self.site} lies outside the region {self.region}")
             return replace(self, site=()).resolved(paths)
@@ -94,13 +89,13 @@ class Goes(Sensor):
             return replace(self, product=product, pixel_km=self.pixel_km or grid.pixel_km, variable_units=units)
         raise errors[0]
 
-    def granules(self, paths: Sequence[str]) -> list[Granule]:
+    def granules(self, paths: Paths) -> Granules:
         products = names.by_product(paths)
         if self.product not in products:
             raise CloudhpcError(f"the model is for {self.product} files, but the inputs are {', '.join(products)}")
         if others := sorted(products.keys() - {self.product}):
             log.info(f"Ignoring the files of {', '.join(others)}")
-        return products[self.product]
+        return Granules.of(products[self.product])
 
     def patch_shape(self) -> tuple[int, int, int]:
         return 1, self.stored_size or self.size, self.stored_size or self.size

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-Region = tuple[float, float, float, float]  # south, north, west, east
+from cloudhpc.sensors.region import Region, contains, lattice
+
 OUTLINE_POINTS, LATTICE_POINTS = 4000, 150  # along a side
 
 
@@ -58,16 +59,6 @@ def _finite(values: Any) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def contains(region: Region, lat: Any, lon: Any) -> Any:
-    south, north, west, _ = region
-    return (south <= lat) & (lat <= north) & ((lon - west) % 360 <= _width(region))
-
-
-def _width(region: Region) -> float:
-    """A region whose west is the larger crosses the date line."""
-    return (region[3] - region[2]) % 360 or 360
-
-
 @dataclass(frozen=True)
 class Layout:
     """Where crops of one size can lie: within the smallest box of pixels around a region."""
@@ -102,11 +93,9 @@ class Layout:
 @lru_cache(maxsize=16)
 def layout(grid: Grid, region: Region, size: int) -> Layout | None:
     """None if the file doesn't reach the region, or is smaller than a crop."""
-    south, north, west, _ = region
 
     def points(down: int, across: int) -> np.ndarray:
-        lat, lon = np.linspace(south, north, down)[:, None], west + np.linspace(0, _width(region), across)
-        found = grid.positions(lat, lon).reshape(-1, 2).round()
+        found = grid.positions(*lattice(region, down, across)).reshape(-1, 2).round()
         return found[((found >= 0) & (found < grid.shape)).all(axis=1)]
 
     outline = np.unique(np.concatenate([points(2, OUTLINE_POINTS), points(OUTLINE_POINTS, 2)]), axis=0)

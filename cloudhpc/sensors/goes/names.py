@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cloudhpc.sensors.sensor import Granule
+from cloudhpc.sensors.granules import Granule
 
-_NAME = re.compile(
+PATTERN = (
     r"[A-Z]{2}_ABI-L2-(?P<product>[A-Z0-9]+?)(?:2KM)?(?P<sector>F|C|M[12]?)-M\d(?P<band>C\d\d)?"
     r"_G(?P<satellite>\d\d)_s(?P<start>\d{14})_e\d{14}_c(?P<created>\d{14}).*\.nc4?"
 )
@@ -20,7 +20,7 @@ class Name(NamedTuple):
 
 
 def parse(path: str) -> Name | None:
-    if not (match := _NAME.fullmatch(path.rpartition("/")[2])):
+    if not (match := re.fullmatch(PATTERN, path.rpartition("/")[2])):
         return None
     platform, product = f"GOES-{match['satellite']}", "-".join(filter(None, match.group("product", "band")))
     # One scan can be published at two pixel sizes.

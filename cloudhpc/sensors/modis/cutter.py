@@ -1,6 +1,5 @@
 """AICCA's patch rules, applied to one granule at a time."""
 
-from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,15 +8,18 @@ from typing import ClassVar
 import numpy as np
 
 from cloudhpc.errors import InputError, require
+from cloudhpc.sensors.granules import Granule, Granules
 from cloudhpc.sensors.lottery import Lottery
 from cloudhpc.sensors.modis import clouds, geolocation, names, radiances
-from cloudhpc.sensors.sensor import COMMON_COLUMNS, Cut, Granule, Sensor
+from cloudhpc.sensors.paths import Paths
+from cloudhpc.sensors.sensor import COMMON_COLUMNS, Cut, Sensor
 from cloudhpc.sensors.squares import Squares, check_sizes
 
 
 @dataclass(frozen=True)
 class Modis(Sensor):
     name: ClassVar = "modis"
+    file_names: ClassVar = names.PATTERN
     placement: ClassVar = ("stride", "min_cloud_fraction", "min_water_fraction")
     columns: ClassVar = COMMON_COLUMNS | dict.fromkeys(clouds.PROPERTIES, "float32")
 
@@ -39,11 +41,7 @@ class Modis(Sensor):
             usable = set(bands) & set(radiances.DATASETS)
             require(len(usable) == len(bands), f"bands {bands} must be distinct, from 1 to 36, and not 13 or 14")
 
-    @staticmethod
-    def recognises(path: str) -> bool:
-        return names.parse(path) is not None
-
-    def granules(self, paths: Sequence[str]) -> list[Granule]:
+    def granules(self, paths: Paths) -> Granules:
         return names.pair(paths)
 
     def patch_shape(self) -> tuple[int, int, int]:
@@ -63,7 +61,7 @@ class Modis(Sensor):
         prefix, bands = ("MOD", self.terra_bands) if granule.platform == "Terra" else ("MYD", self.aqua_bands)
         if not (radiance_path and cloud_path):
             missing = prefix + ("06_L2" if radiance_path else "021KM")
-            raise InputError(radiance_path or cloud_path, f"has no {missing} partner among the inputs")
+            raise InputError(granule.path, f"has no {missing} partner among the inputs")
 
         with open_hdf4(cloud_path) as cloud:
             mask = clouds.read_mask(cloud)

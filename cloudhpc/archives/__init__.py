@@ -1,0 +1,1 @@
+"""The agencies' archives: which files a day has, and how to get one."""

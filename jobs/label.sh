@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# Labels an archive: sbatch jobs/label.sh MODEL ATLAS INPUT... [OPTION...]
+#SBATCH --job-name=label --output=%x-%j.out --open-mode=append --ignore-pbs
+#SBATCH --nodes=1 --ntasks-per-node=32 --mem-per-cpu=2G
+#SBATCH --time=12:00:00 --requeue --signal=B:USR1@300
+#PBS -N label -j oe -r y
+#PBS -l select=1:ncpus=32:mpiprocs=32:mem=64gb
+#PBS -l walltime=12:00:00
+
+# Slurm runs a copy of this file, but knows the original's path, which some versions give with its arguments.
+script=$0
+[[ $0 != */slurm_script ]] || script=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%o)
+# shellcheck source=jobs/lib/job.sh
+source "$(dirname "${script%%.sh *}")/lib/job.sh" || exit 2
+
+usage 3 "MODEL ATLAS INPUT... [OPTION...]" "$@"
+run_job label --model "$1" --out "${@:2}"
