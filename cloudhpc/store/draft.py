@@ -7,7 +7,6 @@ Every patch has a seeded `draw` in [0, 1). A granule's `reach` says that all its
 draw are held; a sample is the patches with the lowest draws.
 """
 
-import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -122,16 +121,13 @@ def open_draft(
     folder = path.with_name(path.name + ".partial")
     main = schema_of({**columns, "draw": "float64"}).append(pa.field("pixels", pa.binary(4 * int(np.prod(shape)))))
     schemas = {MAIN: main, LEDGER: schema_of(LEDGER_COLUMNS)}
-    draft = None
-    try:
-        with open_journal(folder, "partial patch store", VERSION, identity, schemas, overwrite) as journal:
-            draft = Draft(journal, None, shape)
+    with open_journal(folder, "partial patch store", VERSION, identity, schemas, overwrite) as journal:
+        draft = Draft(journal, None, shape)
+        try:
             if path.exists() and not overwrite:
                 draft.earlier = PatchStore(path)
                 require_same(path, {key: draft.earlier.header[key] for key in identity}, identity)
             yield draft
-    finally:
-        if draft and (draft.finished or not draft.journal.parts):
-            for part in draft.journal.parts:  # main parts first, so that a kill leaves a sound journal
-                (folder / part).unlink()
-            shutil.rmtree(folder)
+        finally:
+            if draft.finished or not (journal.parts or journal.pending[LEDGER]):
+                journal.remove()

@@ -14,6 +14,7 @@ import cloudhpc
 from cloudhpc.errors import InputError, WriteError
 from cloudhpc.settings import PathArg
 
+LOCK = "_lock"
 REFUSALS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM}
 
 
@@ -88,9 +89,9 @@ def owning(folder: Path, marker: str) -> Iterator[None]:
     if folder.exists() and not (folder / marker).exists():
         if not folder.is_dir():
             raise InputError(folder, "is a file, and this output is a folder. Choose another --out")
-        if any(entry.name not in ("_lock", f".{marker}.tmp") for entry in folder.iterdir()):
+        if any(entry.name not in (LOCK, f".{marker}.tmp") for entry in folder.iterdir()):
             raise InputError(folder, f"already holds other files (it has no {marker}). Choose another --out")
-    with locked(folder / "_lock", folder):
+    with locked(folder / LOCK, folder):
         yield
 
 

@@ -1,5 +1,6 @@
 """One array with columns along its first axis, in HDF5 that NetCDF readers open too."""
 
+import io
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -36,12 +37,39 @@ def open_table(path: Path, kind: str, version: int) -> tuple[h5py.File, dict[str
     return file, parse_header(path, file.attrs.get("cloudhpc", ""), kind, version)
 
 
+class _Output(io.FileIO):
+    """Keeps a write's error from HDF5, which would drop some such errors and crash after others."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        try:
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return len(data)
+
+    def readinto(self, buffer: Any) -> int:
+        """HDF5 expects zeros past the end."""
+        view = memoryview(buffer).cast("B")
+        count = super().readinto(view)
+        view[count:] = bytes(len(view) - count)
+        return len(view)
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+        if self.error:
+            raise self.error
+
+
 @contextmanager
 def writing_table(
     path: Path, header: Mapping[str, Any], name: str, axes: Mapping[str, np.ndarray]
 ) -> Iterator[h5py.Dataset]:
     """Yields the float32 array to fill. `axes` gives each axis's name and labels."""
-    with replacing(path) as aside, h5py.File(aside, "w", locking=False, track_order=True) as file:
+    with replacing(path) as aside, _Output(aside, "w+") as output, h5py.File(output, "w", track_order=True) as file:
         file.attrs["cloudhpc"] = json.dumps(header)
         array = file.create_dataset(name, tuple(map(len, axes.values())), "<f4")
         for dimension, (axis, labels) in zip(array.dims, axes.items(), strict=True):

@@ -6,8 +6,8 @@ place last, so a side part without one is an unfinished commit, and is dropped.
 
 import shutil
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cloudhpc.settings import require_same
-from cloudhpc.store.files import header, owning, parse_header, replacing, write_json
+from cloudhpc.store.files import LOCK, header, owning, parse_header, replacing, write_json
 
 MAIN, LEDGER = ".", "_granules"
 MANIFEST = "_manifest.json"
@@ -87,6 +87,21 @@ class Journal:
         self.parts.append(name)
         self.committed = time.monotonic()
 
+    def remove(self) -> None:
+        """In an order that leaves a sound journal, or an empty folder, after a kill at any point."""
+        _empty(self.folder, self.schemas)
+        for path in [*self.folder.glob(".*.tmp"), self.folder / MANIFEST, self.folder / LOCK]:
+            path.unlink()
+        with suppress(OSError):  # on NFS, the open lock lingers under another name
+            self.folder.rmdir()
+
+
+def _empty(folder: Path, tables: Iterable[str]) -> None:
+    for part in sorted(folder.glob("part-*.parquet")):
+        part.unlink()
+    for table in set(tables) - {MAIN}:
+        shutil.rmtree(folder / table, ignore_errors=True)
+
 
 @contextmanager
 def open_journal(
@@ -103,10 +118,7 @@ def open_journal(
         if manifest.exists():
             stored = parse_header(folder, manifest.read_bytes(), kind, version)
             if overwrite:
-                for part in folder.glob("part-*.parquet"):
-                    part.unlink()
-                for table in schemas.keys() - {MAIN}:
-                    shutil.rmtree(folder / table, ignore_errors=True)
+                _empty(folder, schemas)
             elif any(folder.glob("part-*.parquet")):
                 require_same(folder, {key: stored[key] for key in identity}, identity)
         write_json(manifest, header(kind, version, **identity))

@@ -76,7 +76,9 @@ def test_goes_scans_by_daylight_from_the_archive_to_a_store(s3, tmp_path, caplog
 
 def test_the_region_and_day_choose_the_satellite_and_the_product_its_band(s3, tmp_path):
     times = {17: datetime(2023, 1, 3, 23), 18: datetime(2023, 1, 4, 23)}
-    names = {(on, of, band): s3(times[of], on, "CMIPF", band) for on in times for of in times for band in ("C12", "C13")}
+    names = {
+        (on, of, band): s3(times[of], on, "CMIPF", band) for on in times for of in times for band in ("C12", "C13")
+    }
     cloudhpc.fetch("goes", *times.values(), tmp_path, region=(0, 20, 175, -160), product="CMIPF-C13")
     assert set(contents(tmp_path)) == {names[17, 17, "C13"], names[18, 18, "C13"]}
 
@@ -95,9 +97,7 @@ def modis_name(product, stamp, produced=1):
     return f"{product}.A{stamp}.061.2020001{produced:06}.hdf"
 
 
-PAIRS = [
-    modis_name(prefix + product, "2019182.1800") for prefix in ("MOD", "MYD") for product in ("021KM", "06_L2")
-]
+PAIRS = [modis_name(prefix + product, "2019182.1800") for prefix in ("MOD", "MYD") for product in ("021KM", "06_L2")]
 NIGHT = [modis_name(product, "2019182.0300") for product in ("MOD021KM", "MOD06_L2")]
 UNWANTED = [
     *(modis_name(product, "2019181.2355") for product in ("MOD021KM", "MOD06_L2")),
