@@ -1,33 +1,38 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 NATIVE := $(shell find csrc -type f) setup.py pyproject.toml
 
-.PHONY: demo test test-cluster lint bench gpu-check locks
+.PHONY: demo test test-v100 test-cluster lint bench gpu-check locks
 
-demo: .venv/installed
+demo: $(VENV)/installed
 	$(BIN)/cloudhpc demo
 
-test: .venv/installed
+test: $(VENV)/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
+# The same tests on the V100 image's versions.
+test-v100:
+	$(MAKE) test VENV=.venv-v100 PINS='--constraint containers/v100.lock'
+
 # As root, with Slurm installed. Its daemons listen in a network of their own.
-test-cluster: .venv/installed
+test-cluster: $(VENV)/installed
 	OMP_NUM_THREADS=1 unshare --net --mount $(BIN)/pytest tests/cluster $(OPTIONS)
 
-lint: .venv/installed
+lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/shellcheck --external-sources jobs/*.sh jobs/lib/*.sh containers/*.sh tests/*.sh .ci/run
 
-bench: .venv/installed
+bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks
 
 # Installs nothing, so it needs no network. Without a .venv, it uses the Python that is there.
 gpu-check:
 	bash tests/gpu_check.sh $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 
-locks: .venv/installed
+locks: $(VENV)/installed
 	$(BIN)/pip install uv
 	for image in v100 current; do \
 	    $(BIN)/uv pip compile --quiet --no-annotate --custom-compile-command 'make locks' --python-version 3.11 \
@@ -35,7 +40,7 @@ locks: .venv/installed
 	        pyproject.toml containers/$$image.in --output-file containers/$$image.lock || exit; \
 	done
 
-.venv/installed: $(NATIVE)
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[mpich,dev]'
+$(VENV)/installed: $(NATIVE)
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install $(PINS) --editable '.[mpich,dev]'
 	touch $@

@@ -15,7 +15,7 @@ CPU_OPTIONS=() # (--partition=cpu)
 # the cloudhpc that `prepare` puts on PATH, or else this clone's .venv.
 IMAGE=
 BINDS= # /scratch,/data
-APPTAINER_OPTIONS=()
+APPTAINER_OPTIONS=() # for apptainer run
 
 # Options for srun, or under PBS for mpiexec. `srun --mpi=list` shows your choices.
 SRUN_OPTIONS=(--mpi=pmi2)

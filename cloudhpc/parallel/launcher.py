@@ -38,12 +38,31 @@ def launched_rank() -> int:
     return next((int(os.environ[name]) for name in names if name in os.environ), 0)
 
 
+def unlaunched_environment() -> dict[str, str]:
+    """For a child process that is to run on its own."""
+    hidden = {*TORCHRUN, *RANK_ONLY, *(name for pair in VARIABLES for name in pair)}
+    return {name: value for name, value in os.environ.items() if name not in hidden}
+
+
 def require_one_process(command: str) -> None:
     alone = launched_tasks() in (1, None) and launched_rank() == 0
     require(alone, f"{command} runs as one process; start it without mpirun, or with one task")
 
 
+def _suit_wheel_to_launcher() -> None:
+    """mpi4py prefers the mpich wheel's library to a site's, whatever started this process."""
+    from importlib.metadata import distributions
+
+    if "MPI4PY_LIBMPI" in os.environ or not any(distributions(name="mpich")):
+        return
+    if "PMIX_RANK" in os.environ:  # the wheel can't speak PMIx, and Open MPI does
+        os.environ["MPI4PY_LIBMPI"] = "libmpi.so.40"
+    elif "SLURM_STEP_NUM_TASKS" in os.environ:  # its UCX addresses can be too long for Slurm's pmi2, which then hangs
+        os.environ.setdefault("MPIR_CVAR_CH4_NETMOD", "ofi")
+
+
 def import_mpi() -> Any:
+    _suit_wheel_to_launcher()
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:  # RuntimeError: mpi4py found no MPI library

@@ -1,15 +1,8 @@
-"""What the demos share: simulating an archive once, running commands, and scoring and drawing an atlas."""
+"""What the demos share: simulating an archive once, running the chain, and scoring and drawing an atlas."""
 
-import logging
-import os
-import shlex
-import shutil
-import subprocess
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,11 +12,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 from sklearn.metrics import adjusted_rand_score
 
-from cloudhpc.errors import require
 from cloudhpc.progress import Progress
 from cloudhpc.report import figures
-
-log = logging.getLogger(__name__)
+from cloudhpc.selftest.commands import Commands
 
 
 @dataclass(frozen=True)
@@ -36,9 +27,9 @@ class Outcome:
 
 
 class Rehearsal:
-    def __init__(self, folder: Path, ranks: int) -> None:
+    def __init__(self, folder: Path, commands: Commands) -> None:
         self.folder, self.granules, self.store = folder, folder / "granules", folder / "patches.h5"
-        self.mpirun = _mpirun(ranks)
+        self.commands = commands
 
     def cut(self, simulator: ModuleType, archive: Mapping[str, Sequence[Any]]) -> None:
         """Simulate each part of the archive in its own folder, and cut the part named "training"."""
@@ -51,14 +42,14 @@ class Rehearsal:
                     simulator.write(*arguments)
                     progress.advance()
             aside.rename(self.granules)
-        _run(self.mpirun, "patches", self.granules / "training", "--out", self.store)
+        self.commands.on_all_ranks("patches", self.granules / "training", out=self.store)
 
     def learn(self, method: str, k: int, *options: object) -> pd.DataFrame:
         """Train, cluster and label. Returns the atlas."""
         run, model, atlas = (self.folder / method / name for name in ("run", "model.safetensors", "atlas"))
-        _run([], "train", method, self.store, "--out", run, "--preset", "small", *options)
-        _run([], "cluster", self.store, "--run", run, "-k", k, "--out", model)
-        _run(self.mpirun, "label", self.granules, "--model", model, "--out", atlas)
+        self.commands.alone("train", method, self.store, "--out", run, "--preset", "small", *options)
+        self.commands.alone("cluster", self.store, "--run", run, "-k", k, "--out", model)
+        self.commands.on_all_ranks("label", self.granules, model=model, out=atlas)
         return pd.read_parquet(atlas)
 
     def review(
@@ -78,22 +69,3 @@ class Rehearsal:
         return Outcome(
             method, folder / "atlas", [*drawn], len(rows), adjusted_rand_score(rows["planted"], rows["label"])
         )
-
-
-def _mpirun(ranks: int) -> list[str]:
-    """An mpirun beside this Python comes from the mpich wheel, which is then the MPI that mpi4py loads."""
-    mpirun = shutil.which("mpirun", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
-    if mpirun and find_spec("mpi4py"):
-        return [mpirun, "-n", str(ranks)]
-    log.warning("MPI is not installed, so one process does the work. pip install '.[mpich]' brings it.")
-    return []
-
-
-def _run(launcher: list[str], *arguments: object) -> None:
-    words = [str(argument) for argument in arguments]
-    log.info("\n$ " + shlex.join([*(["mpirun", *launcher[1:]] if launcher else []), "cloudhpc", *words]))
-    # One GPU is plenty, and training refuses to leave visible ones idle.
-    first_gpu = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]}
-    command = [*launcher, sys.executable, "-P", "-m", "cloudhpc", *words]
-    status = subprocess.run(command, stdin=subprocess.DEVNULL, env=os.environ | first_gpu).returncode
-    require(status == 0, f"the demo stopped at `cloudhpc {words[0]}`, with status {status}")

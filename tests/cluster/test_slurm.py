@@ -1,4 +1,5 @@
 import shutil
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -26,6 +27,14 @@ def test_training_asks_for_four_v100s_and_the_sites_account(slurm, jobs):
     fields = [slurm.field(job, name) for name in ("tres-per-node", "NumTasks", "Account", "Name")]
     run("scancel", job)
     assert [fields[0].removeprefix("gres")[1:], *fields[1:]] == ["gpu:v100:4", "4", "clouds", "train_dino"]
+
+
+@pytest.mark.usefixtures("slurm")
+def test_ranks_meet_whatever_their_heap_holds():
+    """MPICH's address for UCX carries heap litter, which can take it past the length that Slurm reads."""
+    litter = "import os; junk = [os.urandom(size) for size in range(600, 20_000, 7)]; kept = junk[::9]; del junk"
+    code = f"{litter}; from cloudhpc.parallel.launcher import join; print(join().size)"
+    assert run("timeout", 30, "srun", "--mpi=pmi2", *TWO_NODES, sys.executable, "-c", code) == "2\n2\n"
 
 
 def test_training_on_two_nodes_is_warned_requeues_and_ends_as_if_unbroken(slurm, jobs, textures):
