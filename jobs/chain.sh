@@ -3,7 +3,7 @@
 #   jobs/chain.sh ricc work /data/modis patches: --sample 1000000 cluster: -k 42
 # shellcheck source=jobs/lib/job.sh
 source "$(dirname "$0")/lib/job.sh"
-usage 3 "METHOD FOLDER INPUT... [patches: OPTION...] [train: OPTION...] [cluster: OPTION...] [label: OPTION...]" "$@"
+check_arguments 3 "METHOD FOLDER INPUT... [{patches,train,cluster,label}: OPTION...]..." "$@"
 [[ -f $JOBS/train_$1.sh ]] || { echo "The methods are ricc, dino and deepcluster, not $1" >&2; exit 2; }
 words=("$@") method=$1 store=$2/patches.h5 run=$2/$1/run model=$2/$1/model.safetensors atlas=$2/$1/atlas
 

@@ -13,5 +13,5 @@ script=$0
 # shellcheck source=jobs/lib/job.sh
 source "$(dirname "${script%%.sh *}")/lib/job.sh" || exit 2
 
-usage 3 "STORE RUN MODEL [OPTION...]" "$@"
+check_arguments 3 "STORE RUN MODEL [OPTION...]" "$@"
 run_job cluster "$1" --run "$2" --out "${@:3}"

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Labels an archive: sbatch jobs/label.sh MODEL ATLAS INPUT... [OPTION...]
 #SBATCH --job-name=label --output=%x-%j.out --open-mode=append --ignore-pbs
-#SBATCH --nodes=1 --ntasks-per-node=32 --mem-per-cpu=2G
+#SBATCH --nodes=1 --ntasks-per-node=32 --cpus-per-task=1 --mem-per-cpu=2G
 #SBATCH --time=12:00:00 --requeue --signal=B:USR1@300
 #PBS -N label -j oe -r y
 #PBS -l select=1:ncpus=32:mpiprocs=32:mem=64gb
@@ -13,5 +13,5 @@ script=$0
 # shellcheck source=jobs/lib/job.sh
 source "$(dirname "${script%%.sh *}")/lib/job.sh" || exit 2
 
-usage 3 "MODEL ATLAS INPUT... [OPTION...]" "$@"
+check_arguments 3 "MODEL ATLAS INPUT... [OPTION...]" "$@"
 run_job label --model "$1" --out "${@:2}"

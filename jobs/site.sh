@@ -5,11 +5,12 @@
 SCHEDULER=
 
 # The account to charge, under PBS too.
-export SBATCH_ACCOUNT=
+export SBATCH_ACCOUNT=${SBATCH_ACCOUNT-}
 
-# Options for sbatch or qsub, which override the templates'. Training gets the first, and other jobs the second.
-GPU_OPTIONS=() # (--partition=gpu --nodes=2), or for PBS (-q gpu -l select=2:ncpus=16:mpiprocs=4:ngpus=4)
-CPU_OPTIONS=() # (--partition=cpu)
+# Options for sbatch or qsub, which override the templates'. Under PBS, such as (-q cpu -l walltime=06:00:00).
+GPU_OPTIONS=()     # training, such as (--partition=gpu --nodes=2)
+CPU_OPTIONS=()     # cutting and labelling, such as (--partition=cpu --nodes=8)
+CLUSTER_OPTIONS=() # clustering, which is one task
 
 # The full path of an Apptainer image, and the folders that it must see. With no image, jobs use
 # the cloudhpc that `prepare` puts on PATH, or else this clone's .venv.

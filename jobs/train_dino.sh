@@ -13,5 +13,5 @@ script=$0
 # shellcheck source=jobs/lib/job.sh
 source "$(dirname "${script%%.sh *}")/lib/job.sh" || exit 2
 
-usage 2 "STORE RUN [OPTION...]" "$@"
+check_arguments 2 "STORE RUN [OPTION...]" "$@"
 run_job train dino "$1" --out "${@:2}"

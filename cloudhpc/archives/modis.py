@@ -8,12 +8,13 @@ import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import earthaccess
 from earthaccess.exceptions import LoginAttemptFailure, LoginStrategyUnavailable
+from requests.adapters import HTTPAdapter, Retry
 
 from cloudhpc.archives.archive import Archive, Remote
 from cloudhpc.errors import CloudhpcError, require
@@ -24,6 +25,7 @@ from cloudhpc.sensors.region import width
 PREFIXES = {"Terra": "MOD", "Aqua": "MYD"}
 COLLECTION = "6.1"
 SECONDS_OF_SILENCE = 120
+RETRY = Retry(5, backoff_factor=1, status_forcelist=(429, 500, 502, 503, 504), raise_on_status=False)
 
 warnings.filterwarnings("ignore", "As of version 1.0", FutureWarning)  # earthaccess warns of its own calls
 
@@ -53,10 +55,18 @@ class ModisArchive(Archive):
 
     def _search(self, product: str, day: date) -> Any:
         query = earthaccess.DataGranules(self.auth).short_name(product).version(COLLECTION).temporal(day, day)
+        query.session = self._session()
         south, north, west, east = self.region
         if width(self.region) == 360:
             return query.bounding_box(-180, south, 180, north).get()
         return query.bounding_box((west + 180) % 360 - 180, south, 180 - (180 - east) % 360, north).get()
+
+    def _session(self) -> Any:
+        session: Any = self.auth.get_session()
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, HTTPAdapter(max_retries=RETRY))
+        session.get = partial(session.get, timeout=SECONDS_OF_SILENCE)
+        return session
 
     def log_in(self) -> None:
         for strategy in ("environment", "netrc"):
@@ -71,10 +81,7 @@ class ModisArchive(Archive):
         )
 
     def download(self, remote: Remote, path: Path) -> None:
-        with (
-            self.auth.get_session() as session,
-            session.get(remote.address, stream=True, timeout=SECONDS_OF_SILENCE) as response,
-        ):
+        with self._session() as session, session.get(remote.address, stream=True) as response:
             # Not the library's message: after a redirect, its address holds a signature.
             require(response.ok, f"the server answered {response.status_code} {response.reason}")
             require("html" not in response.headers.get("Content-Type", ""), "got a web page; check the Earthdata login")

@@ -4,7 +4,6 @@ Rank 0 does its own share of the work on a second thread, so that it answers the
 """
 
 import sys
-import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +15,7 @@ from cloudhpc import _native
 from cloudhpc.errors import CloudhpcError, Stopped
 from cloudhpc.parallel import launcher
 from cloudhpc.parallel.share import Share, share_of
-from cloudhpc.parallel.signals import stop_requests
+from cloudhpc.parallel.signals import StopRequest, stop_requests
 
 Item = TypeVar("Item", covariant=True)
 Result = TypeVar("Result")
@@ -55,13 +54,16 @@ def _unwrapped(outcome: Any) -> Any:
 class _Worker:
     """Makes its work function at first use, on the thread that runs it: thread counts are per thread."""
 
-    def __init__(self, make_work: Callable[[Share], Work], share: Share, stop_asked: threading.Event) -> None:
+    def __init__(self, make_work: Callable[[Share], Work], share: Share, stop_asked: StopRequest) -> None:
         self.make_work, self.share, self.stop_asked = make_work, share, stop_asked
         self.work: Work | None = None
 
-    def __call__(self, group: Sequence[Any]) -> list[Any]:
-        if self.stop_asked.is_set():
+    def stop_if_asked(self) -> None:
+        if self.stop_asked:
             raise Stopped("Saved what is done and stopped, as asked. Repeat the command to go on")
+
+    def __call__(self, group: Sequence[Any]) -> list[Any]:
+        self.stop_if_asked()
         if self.work is None:
             if self.share.threads:
                 _native.set_threads(self.share.threads)
@@ -83,7 +85,7 @@ class Queue:
     ) -> Iterator[Result]:
         """Each item's result, in order. `make_work` must pickle, and is called once on each rank.
 
-        A stop signal at any rank raises `Stopped`, after the results that were under way.
+        A request to stop, at any rank, raises `Stopped`.
         """
         with stop_requests() as stop_asked:
             yield from self._results(_Worker(make_work, self.share, stop_asked), self._groups(items, largest_group))
@@ -143,7 +145,7 @@ class _MpiQueue(Queue):
                 yield from _unwrapped(finished.pop(given))
                 given += 1
             elif self.busy:
-                rank, number, outcome = self._collect()
+                rank, number, outcome = self._collect(worker.stop_if_asked)
                 finished[number] = outcome
                 idle.append(rank)
                 if isinstance(outcome, _Raised):  # it is raised in its turn, so that earlier results are kept
@@ -158,12 +160,13 @@ class _MpiQueue(Queue):
         else:
             self.own_group = self.own_thread.submit(_attempt, 0, worker, group)
 
-    def _collect(self) -> tuple[int, int, Any]:
+    def _collect(self, meanwhile: Callable[[], None] = lambda: None) -> tuple[int, int, Any]:
         """The next rank to finish, its group's number, and the outcome."""
         status = launcher.import_mpi().Status()
         while not (0 in self.busy and self.own_group.done()):
             if self.comm.Iprobe(status=status):
                 return status.source, self.busy.pop(status.source), self.comm.recv(source=status.source)
+            meanwhile()
             wait([self.own_group if 0 in self.busy else Future()], timeout=POLL_SECONDS)
         return 0, self.busy.pop(0), self.own_group.result()
 
@@ -172,7 +175,7 @@ class _MpiQueue(Queue):
             self.comm.send(word, dest=rank)
         self.comm.bcast(payload)
 
-    def _serve(self, stop_asked: threading.Event) -> Any:
+    def _serve(self, stop_asked: StopRequest) -> Any:
         while True:
             while not self.comm.Iprobe(source=0):
                 time.sleep(POLL_SECONDS)

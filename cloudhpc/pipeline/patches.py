@@ -89,6 +89,7 @@ class _Job:
         self.summary = summary = Summary(
             len(self.granules), len(self.granules) - len(due), started=self.summary.started
         )
+        log.info(f"To do: {len(due):,} of {len(self.granules):,} granules; ranks: {self.ranks.ranks}")
         # A sparse sample passes most granules at the cost of their mask alone, so they travel in groups.
         cuts = self.ranks.map(partial(self.cutter, limit), due, largest_group=min(16, round(1 / limit)))
         with Progress("Cutting", len(due), "granule") as progress:

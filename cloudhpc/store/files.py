@@ -64,13 +64,13 @@ def claiming(path: Path, apart_from: Iterable[PathArg | None] = ()) -> Iterator[
 
 @contextmanager
 def locked(lock: Path, output: Path) -> Iterator[None]:
-    """The kernel holds the lock, so a killed job leaves none behind."""
+    """The kernel holds the lock, so a killed job leaves none behind, except on a file system that has no flock."""
     try:
         with writing(output):
             lock.parent.mkdir(parents=True, exist_ok=True)
             held = FileLock(lock).acquire(timeout=0)
     except Timeout:
-        raise InputError(output, "is being written by another job") from None
+        raise InputError(output, f"is being written by another job. If none is running, delete {lock}") from None
     with held:
         yield
 

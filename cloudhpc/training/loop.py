@@ -2,7 +2,6 @@
 
 import logging
 import math
-import threading
 import time
 import zlib
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from functools import partial
 import torch
 
 from cloudhpc.errors import CloudhpcError, Stopped, require
+from cloudhpc.parallel.signals import StopRequest
 from cloudhpc.progress import Progress
 from cloudhpc.store.run import Run
 from cloudhpc.training import fused
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 STEPS_BETWEEN_METRICS = 20  # reading a loss stalls a GPU
 
 
-def fit(stepper: Stepper, batches: Batches, steps: int, run: Run, stop_asked: threading.Event) -> None:
+def fit(stepper: Stepper, batches: Batches, steps: int, run: Run, stop_asked: StopRequest) -> None:
     """Train from the run's checkpoint up to `steps`."""
     method, team, settings, per_epoch = (stepper.method, stepper.team, stepper.method.settings, batches.lanes.per_epoch)
     start = _resume(stepper, run, steps)
@@ -70,7 +70,7 @@ def fit(stepper: Stepper, batches: Batches, steps: int, run: Run, stop_asked: th
             window.add(stepper(window.wait_for(stream), moment))
 
             overdue = time.monotonic() - saved > settings.checkpoint_minutes * 60
-            stop, overdue = team.sum(torch.tensor([stop_asked.is_set(), overdue], dtype=torch.int32)).bool().tolist()
+            stop, overdue = team.sum(torch.tensor([bool(stop_asked), overdue], dtype=torch.int32)).bool().tolist()
             if not (stop or last or (step + 1) % STEPS_BETWEEN_METRICS == 0):
                 progress.advance()
                 continue

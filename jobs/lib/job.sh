@@ -2,12 +2,13 @@
 # What every job does: check the stack, run one command, and carry on in a new turn if it is asked to stop.
 
 SAVED=75 MOST_RESTARTS=100
+SECONDS_TO_SAVE=200 # of the warning's 300
 
 # run_job COMMAND ARGUMENT... returns the status of `cloudhpc COMMAND ARGUMENT...`.
 run_job() {
-    local status=$SAVED warned='' ended='' launcher='' program=(cloudhpc)
-    trap 'warned=yes; ask_to_save' USR1
-    trap 'ended=yes; ask_to_save' TERM
+    local status=$SAVED warned='' ended='' warn_at='' program=(cloudhpc)
+    trap 'warned=$SECONDS' USR1
+    trap 'ended=yes' TERM
     enter_job "$1" || return
     prepare
     PATH=$PATH:$JOBS/../.venv/bin
@@ -16,24 +17,18 @@ run_job() {
         program=(apptainer run ${BINDS:+--bind "$BINDS"} "${APPTAINER_OPTIONS[@]}" "$IMAGE")
     fi
 
-    if ! "${LAUNCHER[@]}" "${program[@]}" doctor </dev/null; then
-        if ! preempted; then
-            echo "cloudhpc doctor failed, so $1 was not started. Check $SITE" >&2
-            return 2
-        fi
-    elif [[ ! $warned$ended ]]; then
-        # In the background, as bash runs no trap until a command in the foreground ends.
-        "${LAUNCHER[@]}" "${program[@]}" "$@" &
-        launcher=$!
-        while kill -0 $launcher 2>/dev/null; do wait $launcher; done
-        wait $launcher
+    if "${LAUNCHER[@]}" "${program[@]}" doctor </dev/null; then
+        supervise "${LAUNCHER[@]}" "${program[@]}" "$@"
         status=$?
+    elif ! preempted; then
+        echo "cloudhpc doctor failed, so $1 was not started. Check $SITE" >&2
+        return 2
     fi
 
-    # A signal kills a command that is starting or has nothing to save. 1 and 2 are a command's own failures.
-    if ((status == SAVED)) || { ((status > 2)) && { [[ $warned ]] || preempted; }; }; then
+    # What was cut off before it could save resumes too. If it had really failed, it fails again unprovoked.
+    if ((status == SAVED)) || { ((status > 1)) && { [[ $warned ]] || preempted; }; }; then
         if [[ $ended ]] || cancelled; then
-            echo "The scheduler has ended this job. What is done is saved." >&2
+            echo "The scheduler has ended this job." >&2
         elif ((RESTARTS >= MOST_RESTARTS)); then
             echo "Giving up after $RESTARTS restarts. Submit the job again, with more time." >&2
         else
@@ -45,22 +40,48 @@ run_job() {
     return "$status"
 }
 
-# srun would answer SIGTERM by killing its tasks.
-ask_to_save() {
-    [[ ! $launcher ]] || kill -USR1 "$launcher" 2>/dev/null
-}
-
-# usage COUNT SYNOPSIS ARGUMENT...
-usage() {
-    (($# - 2 >= $1)) || { echo "Arguments: $2" >&2; exit 2; }
+# Runs a launcher. After a warning or SIGTERM it asks the command to save, and ends one that takes too long.
+supervise() {
+    local launcher stop_file=$PWD/.stop-$$-$RANDOM
+    CLOUDHPC_STOP_FILE=$stop_file "$@" &
+    launcher=$!
+    while kill -0 $launcher 2>/dev/null; do
+        [[ ! $warn_at ]] || ((SECONDS < warn_at)) || warned=$warn_at
+        [[ ! $warned$ended || -e $stop_file ]] || : >"$stop_file"
+        if [[ $warned ]] && ((SECONDS > warned + SECONDS_TO_SAVE)); then
+            kill $launcher
+            wait $launcher
+            rm -f "$stop_file"
+            return $SAVED
+        fi
+        sleep 0.5
+    done
+    rm -f "$stop_file"
+    wait $launcher
 }
 
 # submit_job JOB ID_TO_WAIT_FOR ARGUMENT... prints the new job's id.
 submit_job() {
-    local options=("${CPU_OPTIONS[@]}")
-    [[ $1 != train_* ]] || options=("${GPU_OPTIONS[@]}")
-    grep -qs '^run_job' "$JOBS/$1.sh" || { echo "$JOBS has no job $1" >&2; return 2; }
+    local options
+    case $1 in
+    patches | label) options=("${CPU_OPTIONS[@]}") ;;
+    cluster) options=("${CLUSTER_OPTIONS[@]}") ;;
+    train_ricc | train_dino | train_deepcluster) options=("${GPU_OPTIONS[@]}") ;;
+    *) echo "$JOBS has no job $1" >&2 && return 2 ;;
+    esac
     submit "$JOBS/$1.sh" "${@:2}"
+}
+
+# check_arguments COUNT SYNOPSIS ARGUMENT...
+check_arguments() {
+    if (($# - 2 < $1)); then
+        echo "Arguments: $2" >&2
+    elif [[ " $* " == *" --overwrite "* ]]; then
+        echo "A job can't take --overwrite, as each restart would erase its work. Remove the old output instead." >&2
+    else
+        return 0
+    fi
+    exit 2
 }
 
 JOBS=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)

@@ -2,7 +2,7 @@
 # PBS passes a script no arguments and gives no warning of the time limit, and only operators can requeue.
 
 RESTARTS=${CLOUDHPC_RESTARTS:-0}
-WARNING_SECONDS=${CLOUDHPC_WARNING_SECONDS:-300}
+WARNING_SECONDS=300
 
 # submit TEMPLATE ID_TO_WAIT_FOR ARGUMENT..., with the caller's `options`. AGAIN is the command to go on with.
 submit() {
@@ -23,14 +23,13 @@ enter_job() {
 }
 
 warn_before_limit() {
-    local left
-    left=$(qstat -f "$PBS_JOBID" | awk -F '[=:]' '/Resource_List.walltime/ { print $2 * 3600 + $3 * 60 + $4 }')
-    if ((${left:-0} <= WARNING_SECONDS)); then
+    local limit
+    limit=$(qstat -f "$PBS_JOBID" | awk -F '[=:]' '/Resource_List.walltime/ { print $2 * 3600 + $3 * 60 + $4 }')
+    if ((${limit:-0} <= WARNING_SECONDS)); then
         echo "qstat shows no walltime above $WARNING_SECONDS s, so this job won't resubmit itself." >&2
         return
     fi
-    # It lasts no longer than this shell does.
-    { timeout $((left - WARNING_SECONDS)) tail --pid=$$ --follow /dev/null || kill -USR1 $$; } &>/dev/null &
+    warn_at=$((limit - WARNING_SECONDS))
 }
 
 # PBS itself reruns a job that it pre-empts.

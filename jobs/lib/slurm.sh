@@ -14,11 +14,22 @@ enter_job() {
     # --kill-on-bad-exit would replace the status of ranks that end together with that of its own kill.
     # Some versions of srun don't inherit --cpus-per-task.
     LAUNCHER=(srun --kill-on-bad-exit=0 --wait=60 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" "${SRUN_OPTIONS[@]}")
+    # Submitting from within an allocation passes these on, and srun refuses a mix.
+    unset SLURM_MEM_PER_NODE SLURM_MEM_PER_CPU SLURM_MEM_PER_GPU
     export OMP_NUM_THREADS=${OMP_NUM_THREADS:-${SLURM_CPUS_PER_TASK:-1}}
 }
 
+# A busy controller times out.
+patiently() {
+    for _ in 1 2 3 4; do
+        "$@" && return
+        sleep 5
+    done
+    return 1
+}
+
 job_field() {
-    squeue --noheader --jobs="$SLURM_JOB_ID" --Format="$1"
+    patiently squeue --noheader --jobs="$SLURM_JOB_ID" --Format="$1"
 }
 
 # In its grace time, a pre-empted job's tasks get SIGTERM and its script gets nothing.
@@ -28,9 +39,10 @@ preempted() {
 
 # Or already requeued by Slurm. Requeueing a cancelled job would bring it back.
 cancelled() {
-    [[ $(job_field State) != RUNNING* ]]
+    local state
+    state=$(job_field State) && [[ $state != RUNNING* ]]
 }
 
 requeue() {
-    scontrol requeue "$SLURM_JOB_ID"
+    patiently scontrol requeue "$SLURM_JOB_ID"
 }

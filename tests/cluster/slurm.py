@@ -50,20 +50,28 @@ def logs():
 
 
 class Slurm:
+    def __init__(self):
+        self.released = {}
+
     def submit(self, *words):
         return run("sbatch", "--parsable", *words).strip()
 
     def field(self, job, name):
         return run("squeue", "--noheader", "--states=all", "--jobs", job, "--Format", f"{name}:200").strip()
 
+    def release(self, job):
+        """Lets a requeued job start after seconds, not two minutes. Returns its restarts."""
+        restarts = int(self.field(job, "RestartCnt"))
+        if restarts > self.released.get(job, 0) and self.field(job, "State") == "PENDING":
+            self.released[job] = restarts
+            run("scontrol", "update", f"jobid={job}", "StartTime=now+3")  # at once, its credential is revoked
+        return restarts
+
     def outcome(self, job):
-        """Its last state and its restarts. A requeued job is released after seconds, not two minutes."""
-        released = {"0"}
+        """Its last state and its restarts."""
 
         def ended():
-            if self.field(job, "State") == "PENDING" and (restarts := self.field(job, "RestartCnt")) not in released:
-                released.add(restarts)
-                run("scontrol", "update", f"jobid={job}", "StartTime=now+3")  # at once, its credential is revoked
+            self.release(job)
             return self.field(job, "State") in ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT")
 
         wait_until(ended)

@@ -15,6 +15,7 @@ from tests.training.tiny import assert_identical
 
 TWO_NODES = ["--nodes=2", "--ntasks-per-node=1", "--cpus-per-task=1"]
 DINO = ["--preset", "small", "--steps", 100, "--batch-size", 8]
+ENDLESS = ["--preset", "small", "--steps", 10**6, "--batch-size", 8]
 
 
 def submitted(output):
@@ -59,7 +60,7 @@ def test_labelling_is_preempted_carries_on_and_gives_one_processs_atlas(slurm, j
 
 
 def test_one_command_submits_a_chain_that_outlives_a_bad_granule(slurm, jobs, archive):
-    configure(jobs, f"GPU_OPTIONS=({' '.join(TWO_NODES)})", "CPU_OPTIONS=(--ntasks-per-node=1 --cpus-per-task=1)")
+    configure(jobs, f"GPU_OPTIONS=({' '.join(TWO_NODES)})", "CPU_OPTIONS=(--ntasks-per-node=1 --nodes=2)")
     shutil.copytree(archive, "my granules")
     Path("my granules/MOD06_L2.A2019200.0000.061.2019200000000.hdf").touch()
     options = ["patches:", "--sample", 40, "train:", "--preset", "small", "--steps", 5, "cluster:", "-k", 3]
@@ -80,6 +81,18 @@ def test_a_job_that_fails_is_not_requeued_and_ends_its_chain(slurm, jobs, site, 
     ids = submitted(run(jobs / "chain.sh", "dino", "out", "nowhere"))
     assert [slurm.outcome(job) for job in ids] == [("FAILED", 0)] + [("CANCELLED", 0)] * 3, logs()
     assert message in logs()
+
+
+def test_overwrite_is_refused_before_anything_is_submitted(jobs):
+    assert "each restart would erase" in run(jobs / "chain.sh", "dino", "out", "in", "label:", "--overwrite", status=2)
+
+
+def test_a_job_saves_and_requeues_at_slurms_own_warning(slurm, jobs, textures):
+    """The warning is due from the start of a five-minute job. Each turn must get its own."""
+    job = slurm.submit("--ntasks-per-node=1", "--time=5", jobs / "train_ricc.sh", textures, "run", *ENDLESS)
+    wait_until(lambda: slurm.release(job) == 2)
+    run("scancel", job)
+    assert logs().count("Saved at step") == 2
 
 
 def test_a_cancelled_job_stays_cancelled(slurm, jobs, textures):

@@ -172,12 +172,12 @@ def test_modis_comes_in_whole_daytime_pairs_of_the_newest_processing(nasa, tmp_p
 
 
 def test_a_failed_download_leaves_nothing_and_is_tried_again(nasa, tmp_path):
-    faults = [(200, body_of(PAIRS[0]), "application/x-hdf", 1), (200, b"<html>", "text/html"), (503, b"")]
+    faults = [(200, body_of(PAIRS[0]), "application/x-hdf", 1), (200, b"<html>", "text/html"), (404, b""), (503, b"")]
     nasa.faults = dict(zip(PAIRS, faults, strict=False))
     summary = fetch_modis(tmp_path)
     assert summary.exit_status == 1
     for (address, cause), name, word in zip(
-        sorted(summary.failed), PAIRS, ["download failed", "web page", "503"], strict=False
+        sorted(summary.failed), PAIRS, ["download failed", "web page", "404"], strict=False
     ):
         assert address.endswith(name)
         assert word in cause
