@@ -1,27 +1,17 @@
 import os
 import shutil
 
-import numpy as np
 import pandas as pd
 
 import cloudhpc
-from cloudhpc.sensors.granules import Granule
-from cloudhpc.sensors.modis.cutter import Modis
-from cloudhpc.sensors.reader import Reader
 from tests.pipeline.launch import run
 
 
-def crash_hdf4(radiance, cloud):
-    """Damages a few bytes of the file's tables, at random until the library dies of it."""
-    whole, reader = cloud.read_bytes(), Reader(Modis().cut, 5, 1)
-    for seed in range(500):
-        random, damaged = np.random.default_rng(seed), np.frombuffer(whole, np.uint8).copy()
-        damaged[random.integers(-12_000, 2400, 6)] = random.integers(256, size=6)
-        cloud.write_bytes(damaged)
-        (outcome,) = reader([Granule("", "Terra", (str(radiance), str(cloud), ""))])
-        if "crashed" in getattr(outcome, "cause", ""):
-            return
-    raise AssertionError("nothing crashed the library")
+def crash_hdf4(path):
+    """The first descriptor is the version's, which the library copies into 92 bytes of its stack."""
+    with path.open("r+b") as file:
+        file.seek(18)  # its length
+        file.write((4096).to_bytes(4))
 
 
 def test_each_is_named_with_its_cause_and_tried_again(long_archive, model, tmp_path):
@@ -43,7 +33,7 @@ def test_each_is_named_with_its_cause_and_tried_again(long_archive, model, tmp_p
     clouds[4].unlink()
     radiances[5].unlink()
     os.mkfifo(radiances[5])  # opening it never returns
-    crash_hdf4(radiances[6], clouds[6])
+    crash_hdf4(clouds[6])
 
     output = run(
         "cloudhpc-label", folder, "--model", model, "--out", tmp_path / "atlas", "--timeout", 3, ranks=2, status=1
