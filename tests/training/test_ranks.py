@@ -93,7 +93,8 @@ def test_srun_and_a_signal_from_outside(textures, tmp_path):
         time.sleep(0.05)
     processes[1].send_signal(signal.SIGTERM)
     (first, status), (second, other_status) = ended(processes)
-    assert (status, other_status, second) == (75, 75, "")
+    assert (status, other_status) == (75, 75)
+    assert all(line.startswith("[Gloo]") for line in second.splitlines())  # torch 2.10's own greeting
     assert "World size 2" in first
     assert f"Saved at step {Run(tmp_path).load()['step']} of 1,200" in first
 
