@@ -14,7 +14,7 @@ fi
 set -x
 CLOUDHPC_CUDA_ARCHS=${CLOUDHPC_CUDA_ARCHS:-$archs} "$python" setup.py --quiet build_ext --inplace
 "$python" -m cloudhpc doctor
-"$python" -m pytest -q tests/kernels tests/methods tests/training/test_{batches,stepper}.py \
+"$python" -m pytest -q tests/kernels tests/methods tests/training/test_{batches,gpu,stepper}.py \
     --ignore tests/kernels/test_cuda_source.py
 for tool in memcheck racecheck synccheck; do
     # Without PyTorch's allocator each tensor is its own allocation, so that an overrun shows.

@@ -83,12 +83,12 @@ class DeepCluster(Method):
     def __init__(self, settings: DeepClusterSettings, patch_shape: Shape, patches: int) -> None:
         super().__init__(settings, patch_shape, patches)
         require(settings.classes <= patches, f"classes is {settings.classes}, but there are only {patches} patches")
-        self.network, self.patch_shape = _network(settings, patch_shape), patch_shape
+        self.network = _network(settings, patch_shape)
         self.register_buffer("bank", torch.zeros(patches, settings.embedding))
-        self.register_buffer("labels", torch.full((patches,), -1))
+        self.register_buffer("labels", torch.zeros(patches, dtype=torch.int64))
         self.register_buffer("prototypes", torch.zeros(settings.classes, settings.embedding))
         self.register_buffer("renewed", torch.zeros(patches, 1), persistent=False)
-        self.register_buffer("moved", torch.zeros(()))
+        self.register_buffer("moved", torch.ones(()))
 
     @classmethod
     def make_encoder(cls, settings: DeepClusterSettings, patch_shape: Shape, weights: Mapping[str, Tensor]) -> Encoder:
@@ -112,8 +112,9 @@ class DeepCluster(Method):
         classes = kmeans(self.bank, settings.classes, spherical=True, start=start, team=team, **options)
         if start is not None:
             classes = renumbered(classes, like=self.labels)
-        self.moved = (classes.labels != self.labels).float().mean()
-        self.prototypes, self.labels = classes.centroids, classes.labels
+            self.moved = (classes.labels != self.labels).float().mean()
+        self.prototypes.copy_(classes.centroids)
+        self.labels.copy_(classes.labels)
 
     def forward(self, batch: Batch) -> Terms:
         embeddings = self._embed(batch, views.VIEWS)
@@ -130,7 +131,7 @@ class DeepCluster(Method):
     def synchronise(self, team: Team) -> None:
         """Shards don't overlap, so a row has at most one writer."""
         fresh = team.sum(torch.where(self.renewed > 0, self.bank, 0))
-        self.bank = torch.where(team.sum(self.renewed) > 0, fresh, self.bank)
+        self.bank.copy_(torch.where(team.sum(self.renewed) > 0, fresh, self.bank))
         self.renewed.zero_()
 
     def make_optimizer(self) -> torch.optim.Optimizer:

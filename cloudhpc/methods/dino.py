@@ -117,7 +117,7 @@ class Dino(Method):
         from timm import layers
 
         options = {"drop_path_rate": settings.drop_path} if settings.drop_path else {}
-        body, self.patch_shape = backbone.create(settings, patch_shape, **options), patch_shape
+        body = backbone.create(settings, patch_shape, **options)
         self.drops: list[DropPath] = []
         for name, layer in list(body.named_modules()):
             if isinstance(layer, layers.DropPath):

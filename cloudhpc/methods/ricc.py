@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, Literal
 
 import torch
@@ -18,6 +19,7 @@ from cloudhpc.training.method import Encoder, Method, Shape, Terms, TrainSetting
 from cloudhpc.training.schedules import Moment, cosine
 
 ANGLES_PER_PASS = 4  # more are recomputed in the backward pass instead of being held in memory
+recomputed = partial(checkpoint, use_reentrant=False, preserve_rng_state=False)  # a graph can't read that state
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class Ricc(Method):
         total = _mismatch(outputs[1:], restored)
         for start in range(0, len(rest), ANGLES_PER_PASS):
             more = rest[start : start + ANGLES_PER_PASS]
-            total = total + checkpoint(self._more_mismatch, images, more, restored, use_reentrant=False)
+            total = total + recomputed(self._more_mismatch, images, more, restored)
         # The published mean includes angle 0, whose term is 0.
         invariance = total / max(len(degrees), 1) * (1 - 1 / settings.angles)
         restoration, _ = restoration_loss(restored, images, settings.angles)

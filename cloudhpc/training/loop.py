@@ -4,7 +4,7 @@ import logging
 import math
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 
@@ -15,7 +15,8 @@ from cloudhpc.parallel.signals import StopRequest
 from cloudhpc.progress import Progress
 from cloudhpc.store.run import Run
 from cloudhpc.training import fused
-from cloudhpc.training.batches import Batches
+from cloudhpc.training.batches import Batch, Batches
+from cloudhpc.training.method import Terms
 from cloudhpc.training.metrics import Window, in_words, recording
 from cloudhpc.training.schedules import Moment
 from cloudhpc.training.stepper import Stepper
@@ -59,16 +60,9 @@ def fit(stepper: Stepper, batches: Batches, steps: int, run: Run, stop_asked: St
             if stop:
                 raise Stopped(f"Saved at step {done:,} of {steps:,} and stopped, as asked. Repeat the command to go on")
 
-        for step in range(start, steps):
+        for step, terms in enumerate(take_steps(stepper, batches, range(start, steps), window.timed(stream)), start):
             moment, last = Moment(step, steps, per_epoch), step + 1 == steps
-            if step % per_epoch == 0:
-                coming = (
-                    part for batch in batches.stream(range(step, step + per_epoch)) for part in stepper.passes(batch)
-                )
-                with torch.no_grad(), stepper.autocast():
-                    method.before_epoch(moment, coming, team)
-            window.add(stepper(window.wait_for(stream), moment))
-
+            window.add(terms)
             overdue = time.monotonic() - saved > settings.checkpoint_minutes * 60
             stop, overdue = team.sum(torch.tensor([bool(stop_asked), overdue], dtype=torch.int32)).bool().tolist()
             if not (stop or last or (step + 1) % STEPS_BETWEEN_METRICS == 0):
@@ -80,6 +74,18 @@ def fit(stepper: Stepper, batches: Batches, steps: int, run: Run, stop_asked: St
                 method.synchronise(team)
                 saved = time.monotonic()
             team.lead(partial(conclude, moment, metrics, save, stop and not last))
+
+
+def take_steps(stepper: Stepper, batches: Batches, steps: range, stream: Iterator[Batch]) -> Iterator[Terms]:
+    """`stream` gives the batches of `steps`, which run to the end of training."""
+    per_epoch = batches.lanes.per_epoch
+    for step in steps:
+        moment = Moment(step, steps.stop, per_epoch)
+        if step % per_epoch == 0:
+            coming = (part for batch in batches.stream(range(step, step + per_epoch)) for part in stepper.passes(batch))
+            with torch.no_grad(), stepper.autocast():
+                stepper.method.before_epoch(moment, coming, stepper.team)
+        yield stepper(next(stream), moment)
 
 
 def _resume(stepper: Stepper, run: Run, steps: int) -> int:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from cloudhpc.errors import require
 from cloudhpc.parallel.team import Team
@@ -17,6 +18,7 @@ from cloudhpc.training.schedules import Moment
 
 Shape = tuple[int, int, int]
 Terms = dict[str, Tensor]
+USUAL_MEMORY = 16 * 10**9  # a V100's
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class TrainSettings(Settings):
     learning_rate: float = 0.01
     seed: int = 0
     precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
+    cuda_graphs: bool = True
     resident_gib: float | None = None  # the largest shard to keep on a device; by default from its memory
     checkpoint_minutes: float = 10
     stop_on_collapse: bool = True
@@ -35,7 +38,7 @@ class TrainSettings(Settings):
 
     # These may change when a run is resumed.
     adjustable: ClassVar = (
-        *("epochs", "steps", "micro_batch_size", "precision", "resident_gib"),
+        *("epochs", "steps", "micro_batch_size", "precision", "cuda_graphs", "resident_gib"),
         *("checkpoint_minutes", "stop_on_collapse", "tensorboard", "feature"),
     )
 
@@ -56,19 +59,26 @@ class Encoder(nn.Module):
 class Method(nn.Module, ABC):
     """Networks and the loss of one step. All that it remembers is in its state_dict.
 
-    Nothing within a step may read a value back from the device.
+    Nothing within a step may read a value back from the device. `forward` is replayed from a CUDA graph, so
+    it must take the same path at each step, and buffers must be changed in place.
     """
 
     presets: ClassVar[dict[str, Any]]
     encoder_prefix: ClassVar[str]  # of the weights that a model keeps
     default_k: ClassVar[int]
     untrained_feature: ClassVar[str | None] = None  # if the usual feature means nothing before training
-    smallest_pass, usual_pass = 1, 128  # patches. The usual one fits a V100's 16 GB
+    smallest_pass, usual_pass = 1, 128  # patches. The usual one fits in USUAL_MEMORY
     draws: int  # random numbers for each patch at each step
 
     def __init__(self, settings: Any, patch_shape: Shape, patches: int) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.patch_shape = settings, patch_shape
+
+    def largest_pass(self, device: torch.device) -> int:
+        """It grows with the GPU's memory, unless batch norm would then make results depend on the GPU."""
+        if device.type != "cuda" or any(isinstance(layer, _BatchNorm) for layer in self.modules()):
+            return self.usual_pass
+        return self.usual_pass * max(1, torch.cuda.get_device_properties(device).total_memory // USUAL_MEMORY)
 
     @classmethod
     @abstractmethod

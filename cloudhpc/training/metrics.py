@@ -23,11 +23,12 @@ class Window:
         self.terms: dict[str, list[torch.Tensor]] = defaultdict(list)
         self.started, self.waited = time.monotonic(), 0.0
 
-    def wait_for(self, data: Iterator[Item]) -> Item:
+    def timed(self, data: Iterator[Item]) -> Iterator[Item]:
         start = time.monotonic()
-        item = next(data)
-        self.waited += time.monotonic() - start
-        return item
+        for item in data:
+            self.waited += time.monotonic() - start
+            yield item
+            start = time.monotonic()
 
     def add(self, terms: Terms) -> None:
         for name, value in terms.items():

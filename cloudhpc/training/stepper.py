@@ -14,6 +14,7 @@ from cloudhpc.parallel.team import Team
 from cloudhpc.training import fused
 from cloudhpc.training.batches import Batch
 from cloudhpc.training.method import Method, Terms
+from cloudhpc.training.passes import Pass, Replay
 from cloudhpc.training.schedules import Moment
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -34,11 +35,14 @@ class Stepper:
         fused.use_apex_layer_norm(method, team.device)
         self.optimizer = method.make_optimizer()
         self.scaler = torch.amp.GradScaler(team.device.type, enabled=self.precision == "fp16")
-        self.network: nn.Module = method
+        self.network: nn.Module = Pass(method, self.autocast())
+        self.largest_pass = method.settings.micro_batch_size or method.largest_pass(team.device)
+        if team.device.type == "cuda" and method.settings.cuda_graphs:
+            self.network = Replay(method, self.autocast(), self.passes(self._example()))
         if team.size > 1:
             # The successor of broadcast_buffers is newer than the V100's PyTorch.
             with warnings.catch_warnings(action="ignore", category=FutureWarning):
-                self.network = DistributedDataParallel(method, broadcast_buffers=False, init_sync=False)
+                self.network = DistributedDataParallel(self.network, broadcast_buffers=False, init_sync=False)
             if team.device.type == "cpu":
                 self.network.register_comm_hook(None, _mean_in_float64)
 
@@ -54,14 +58,15 @@ class Stepper:
             self.scaler.load_state_dict(state["scaler"])
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.team.device.type, DTYPES[self.precision], enabled=self.mixed)
+        # A graph can't use cached casts of the weights.
+        return torch.autocast(self.team.device.type, DTYPES[self.precision], self.mixed, cache_enabled=False)
 
     @property
     def mixed(self) -> bool:
         return self.precision != "fp32"
 
     def passes(self, batch: Batch) -> Iterator[Batch]:
-        count = -(-len(batch.patches) // (self.method.settings.micro_batch_size or self.method.usual_pass))
+        count = -(-len(batch.patches) // self.largest_pass)
         return map(Batch, *(part.tensor_split(count) for part in batch))
 
     def __call__(self, batch: Batch, moment: Moment) -> Terms:
@@ -71,8 +76,15 @@ class Stepper:
             self.method.prepare_update(self.optimizer, moment)
             self._update()
             self.scaler.update()
-            self.method.zero_grad()
+            self.optimizer.zero_grad(set_to_none=False)
             return terms | self.method.after_update(terms, moment)
+
+    def _example(self) -> Batch:
+        """Shaped like this rank's part of a batch."""
+        method, places = self.method, self.team.part(self.method.settings.batch_size)
+        count = places.stop - places.start
+        with self.team.device:
+            return Batch(torch.randn(count, *method.patch_shape), torch.arange(count), torch.rand(count, method.draws))
 
     def _accumulate(self, batch: Batch) -> Terms:
         """Each pass counts by its share of the whole batch, so that ranks and passes may be uneven."""
@@ -83,8 +95,7 @@ class Stepper:
             with (
                 self.network.no_sync() if later and isinstance(self.network, DistributedDataParallel) else nullcontext()
             ):
-                with self.autocast():
-                    terms = self.network(part)
+                terms = self.network(part)
                 self.scaler.scale(terms["loss"] * (share * self.team.size)).backward()
             totals = {name: totals.get(name, 0) + share * term.detach().float() for name, term in terms.items()}
         summed = self.team.sum(torch.cat([total.flatten() for total in totals.values()]))

@@ -21,15 +21,16 @@ from tests.training.tiny import SETTINGS
 every_method = pytest.mark.parametrize("method", METHODS)
 
 
-def started(method, device, patches=None, **settings):
+def started(method, device, patches=None, rank=0, ranks=1, **settings):
     torch.manual_seed(0)
-    kind, team = METHODS[method], Team(torch.empty(0, device=device).device)
+    kind, team = METHODS[method], Team(torch.empty(0, device=device).device, rank, ranks)
     network = kind(replace(kind.presets["small"], **SETTINGS[method] | {"batch_size": 8} | settings), (2, 32, 32), 8)
     patches = torch.randn(8, 2, 32, 32) + torch.arange(8)[:, None, None, None] % 3 if patches is None else patches
-    batch = Batch(*(part.to(device) for part in (patches, torch.arange(8), torch.rand(8, network.draws))))
+    noise = torch.rand(8, network.draws)
+    batch = Batch(*(part[team.part(8)].to(device) for part in (patches, torch.arange(8), noise)))
     stepper = Stepper(network, team)
     with torch.no_grad(), stepper.autocast():
-        network.before_epoch(Moment(0, 40, 1), iter([batch]), team)
+        network.before_epoch(Moment(0, 40, 1), stepper.passes(batch), team)
     return stepper, batch
 
 
