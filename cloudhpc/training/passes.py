@@ -1,5 +1,6 @@
 """A method's forward pass in the run's precision, and its replay from CUDA graphs."""
 
+import gc
 from collections.abc import Iterable
 
 import torch
@@ -29,6 +30,7 @@ class Replay(nn.Module):
         super().__init__()
         self.method, self.recorded = method, {}
         remembered, pool = [buffer.clone() for buffer in method.buffers()], torch.cuda.graph_pool_handle()
+        gc.collect()  # freeing an earlier run's graphs would break a recording
         # The weights' autograd nodes stay on the recording's stream, which is harmless.
         torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)
         for example in examples:
