@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cloudhpc.errors import CloudhpcError, require
-from cloudhpc.methods import views
+from cloudhpc.methods import views, vit
 from cloudhpc.training.batches import Batch
 from cloudhpc.training.method import Encoder, Shape, TrainSettings
 from cloudhpc.training.schedules import Moment, cosine
@@ -79,6 +79,7 @@ def create(settings: ViewSettings, patch_shape: Shape, **options: Any) -> nn.Mod
     except Exception as error:  # timm, its hub and its loaders each have errors of their own
         cause = " ".join(str(error).split())[:300]
         raise CloudhpcError(f"can't build {name} from {settings.init or 'its options'}: {cause}") from None
+    vit.trim(network)
     return network.to(memory_format=torch.channels_last)
 
 
