@@ -66,7 +66,7 @@ def dino(patches: Tensor, batch_size: int, device: torch.device) -> Steps:
 def deepcluster(patches: Tensor, batch_size: int, device: torch.device) -> Steps:
     head = nn.Linear(2048, 2048), nn.BatchNorm1d(2048), nn.ReLU(), nn.Linear(2048, 128)
     network = nn.Sequential(timm.create_model("resnet50", in_chans=1, num_classes=0), *head).to(device)
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.to(memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(network.parameters(), 0.3, momentum=0.9, fused=True)
     bank = F.normalize(torch.randn(len(patches), 128, device=device), dim=1)
     loader = batches(TwoViews(patches, patches.shape[-1] * 3 // 4), batch_size, device)

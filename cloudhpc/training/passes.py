@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import nn
@@ -28,14 +29,16 @@ class Replay(nn.Module):
 
     def __init__(self, method: Method, autocast: torch.autocast, examples: Iterable[Batch]) -> None:
         super().__init__()
-        self.method, self.recorded = method, {}
+        self.method = method
+        self.recorded: dict[int, Any] = {}
         remembered, pool = [buffer.clone() for buffer in method.buffers()], torch.cuda.graph_pool_handle()
         gc.collect()  # freeing an earlier run's graphs would break a recording
         # The weights' autograd nodes stay on the recording's stream, which is harmless.
         torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)
         for example in examples:
             if len(example.patches) not in self.recorded:
-                graphed = torch.cuda.make_graphed_callables(Pass(method, autocast), (example,), 2, pool=pool)
+                arguments: Any = (example,)
+                graphed = torch.cuda.make_graphed_callables(Pass(method, autocast), arguments, 2, pool=pool)
                 self.recorded[len(example.patches)] = graphed
         for buffer, value in zip(method.buffers(), remembered, strict=True):
             buffer.copy_(value)
