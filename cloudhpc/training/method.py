@@ -30,7 +30,7 @@ class TrainSettings(Settings):
     learning_rate: float = 0.01
     seed: int = 0
     precision: Literal["auto", "fp32", "fp16", "bf16"] = "auto"
-    cuda_graphs: bool = True
+    cuda_graphs: bool = False
     resident_gib: float | None = None  # the largest shard to keep on a device; by default from its memory
     checkpoint_minutes: float = 10
     stop_on_collapse: bool = True

@@ -3,7 +3,6 @@
 import pytest
 import torch
 import torch.distributed as dist
-from torch.nn.utils import parameters_to_vector
 from torch.testing import assert_close
 
 from cloudhpc.training.passes import Replay
@@ -13,18 +12,21 @@ from tests.training.test_stepper import every_method, losses, started
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
+def weights(stepper):
+    return torch.cat([weight.detach().flatten() for weight in stepper.method.parameters()]).cpu()
+
+
 def update(method, device, **settings):
     """Over three epochs of one step, each on other patches. TF32 would blur the comparison."""
     with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
         stepper, batch = started(method, device, **{"precision": "fp32"} | settings)
-        before, found = parameters_to_vector(stepper.method.parameters()), []
+        before, found = weights(stepper), []
         for step in range(1, 4):
             batch = batch._replace(patches=batch.patches.rot90(1, (2, 3)) * 0.9)
             stepper.method.before_epoch(Moment(step, 40, 1), iter(()), stepper.team)
             found.append(losses(stepper, batch, [step]))
     assert any(isinstance(part, Replay) for part in stepper.network.modules()) == stepper.method.settings.cuda_graphs
-    change = (parameters_to_vector(stepper.method.parameters()) - before).detach().cpu()
-    return torch.cat(found), change, [buffer.cpu() for buffer in stepper.method.buffers()]
+    return torch.cat(found), weights(stepper) - before, [buffer.cpu() for buffer in stepper.method.buffers()]
 
 
 def assert_same_update(found, expected):
@@ -48,19 +50,21 @@ def test_recomputed_angles_replay():
     )
 
 
-def one_of_two(rank, folder, methods):
+def one_of_two(rank, folder, methods, graphs):
     gpus = torch.cuda.device_count()
     torch.cuda.set_device(rank % gpus)
     backend = "cpu:gloo,cuda:nccl" if gpus > 1 else "gloo"  # NCCL won't share a GPU
     dist.init_process_group(backend, f"file://{folder}/meeting", rank=rank, world_size=2)
     for method in methods:
-        torch.save(update(method, "cuda", rank=rank, ranks=2, **methods[method]), folder / f"{method}{rank}")
+        found = update(method, "cuda", rank=rank, ranks=2, cuda_graphs=graphs, **methods[method])
+        torch.save(found, folder / f"{method}{rank}")
     dist.destroy_process_group()
 
 
-def test_two_ranks_on_gpus_make_the_update_of_one_cpu(tmp_path):
+@pytest.mark.parametrize("graphs", [False, True])
+def test_two_ranks_on_gpus_make_the_update_of_one_cpu(tmp_path, graphs):
     methods = {"ricc": {"micro_batch_size": 2}, "dino": {"micro_batch_size": 2}, "deepcluster": {"micro_batch_size": 4}}
-    torch.multiprocessing.spawn(one_of_two, (tmp_path, methods), nprocs=2)
+    torch.multiprocessing.spawn(one_of_two, (tmp_path, methods, graphs), nprocs=2)
     for method, settings in methods.items():
         first, second = (torch.load(tmp_path / f"{method}{rank}") for rank in range(2))
         assert torch.equal(first[1], second[1])
