@@ -1,7 +1,7 @@
-PYTHON ?= python3
+PYTHON_VERSION := $(file < .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
-NATIVE := $(shell find csrc -type f) setup.py pyproject.toml
+NATIVE := $(shell find csrc -type f) setup.py pyproject.toml .python-version
 
 .PHONY: demo test test-v100 test-cluster lint bench gpu-check locks
 
@@ -30,17 +30,17 @@ bench: $(VENV)/installed
 
 # Installs nothing, so it needs no network. Without a .venv, it uses the Python that is there.
 gpu-check:
-	bash tests/gpu_check.sh $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+	bash tests/gpu_check.sh $(firstword $(wildcard $(BIN)/python) $(PYTHON) python3)
 
 locks: $(VENV)/installed
 	$(BIN)/pip install uv
 	for image in v100 current; do \
-	    $(BIN)/uv pip compile --quiet --no-annotate --custom-compile-command 'make locks' --python-version 3.11 \
-	        --python-platform x86_64-manylinux_2_36 --extra mpich --extra fetch \
+	    $(BIN)/uv pip compile --quiet --no-annotate --custom-compile-command 'make locks' --upgrade \
+	        --python-version $(PYTHON_VERSION) --python-platform x86_64-manylinux_2_36 --extra mpich --extra fetch \
 	        pyproject.toml containers/$$image.in --output-file containers/$$image.lock || exit; \
 	done
 
 $(VENV)/installed: $(NATIVE)
-	$(PYTHON) -m venv $(VENV)
+	$(or $(PYTHON),python$(PYTHON_VERSION)) -m venv $(VENV)
 	$(BIN)/pip install $(PINS) --editable '.[mpich,dev]'
 	touch $@

@@ -7,15 +7,21 @@ export PATH=$home/venv/bin:$PATH PIP_NO_CACHE_DIR=1 DEBIAN_FRONTEND=noninteracti
 
 # HDF4, HDF5, NetCDF and MPICH come in wheels. Open MPI is for hosts that launch with it.
 apt-get update
-apt-get install --yes --no-install-recommends ca-certificates g++ git libopenmpi3 python3-dev python3-venv
-python3 -m venv $home/venv
+apt-get install --yes --no-install-recommends ca-certificates g++ git libopenmpi3 python3-venv
+
+# Debian's Python is too old for cloudhpc, so it only fetches conda-forge's.
+python3 -m venv $home/build/tools
+$home/build/tools/bin/pip install --constraint "$home/containers/$lock" py-rattler
+conda_forge=("$home/build/tools/bin/python" "$home/containers/conda_forge.py" "$home/build/cache")
+"${conda_forge[@]}" $home/python "python=$(<$home/source/.python-version)"
+$home/python/bin/python -m venv $home/venv
 pip install --no-deps --requirement "$home/containers/$lock"
 
 # apex refuses any nvcc but that of torch's own CUDA version, and needs the libraries' headers.
 cuda=$(python -c 'import torch; print(torch.version.cuda)')
 packages=("cuda-version=$cuda" cuda-nvcc-impl)
 [[ $apex == none ]] || packages+=(cuda-libraries-dev)
-python $home/containers/toolkit.py $home/build "${packages[@]}"
+"${conda_forge[@]}" $home/build/cuda "${packages[@]}"
 targets=$home/build/cuda/targets/$(uname -m)-linux
 export CUDA_HOME=$home/build/cuda CPATH=$targets/include LIBRARY_PATH=$targets/lib
 

@@ -1,10 +1,8 @@
 """NASA's MOD021KM and MOD06_L2, found and authorised through earthaccess.
 
-earthaccess.login and earthaccess.download aren't used. The first probes for a cloud machine's metadata
-service, and the second has no timeout and leaves files that only their owner can read.
+earthaccess.download isn't used, as it has no timeout.
 """
 
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -27,8 +25,6 @@ COLLECTION = "6.1"
 SECONDS_OF_SILENCE = 120
 RETRY = Retry(5, backoff_factor=1, status_forcelist=(429, 500, 502, 503, 504), raise_on_status=False)
 
-warnings.filterwarnings("ignore", "As of version 1.0", FutureWarning)  # earthaccess warns of its own calls
-
 
 @dataclass(frozen=True)
 class ModisArchive(Archive):
@@ -46,15 +42,15 @@ class ModisArchive(Archive):
         for product in (prefix + suffix for prefix in prefixes for suffix in ("021KM", "06_L2")):
             for granule in self._search(product, day):
                 if self.night or granule["umm"].get("DataGranule", {}).get("DayNightFlag") != "Night":
-                    for link in granule.data_links():
+                    for link in granule.data_links("https"):
                         place = f"{product}/{day:%Y/%j}/{link.rpartition('/')[2]}"
-                        found[link] = Remote(link, place, round(granule["size"] * 2**20))
+                        found[link] = Remote(link, place, round(granule.size * 2**20))
         # A search also returns the granule that ends as its day starts.
         pairs = (one.paths[:2] for one in pair(Paths.of(found)) if one.key.startswith(f"{day:%Y%j}"))
         return [found[link] for links in pairs if all(links) for link in links]
 
     def _search(self, product: str, day: date) -> Any:
-        query = earthaccess.DataGranules(self.auth).short_name(product).version(COLLECTION).temporal(day, day)
+        query = earthaccess.DataGranulesQuery(self.auth).short_name(product).version(COLLECTION).temporal(day, day)
         query.session = self._session()
         south, north, west, east = self.region
         if width(self.region) == 360:

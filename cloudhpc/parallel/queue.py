@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from cloudhpc import _native
 from cloudhpc.errors import CloudhpcError, Stopped
@@ -17,15 +17,13 @@ from cloudhpc.parallel import launcher
 from cloudhpc.parallel.share import Share, share_of
 from cloudhpc.parallel.signals import StopRequest, stop_requests
 
-Item = TypeVar("Item", covariant=True)
-Result = TypeVar("Result")
-Work = Callable[[Sequence[Item]], list[Result]]
+type Work[Item, Result] = Callable[[Sequence[Item]], list[Result]]
 
 POLL_SECONDS = 0.002  # MPI's blocking calls spin, and would take a core from the work
 GROUPS_AHEAD = 8  # per rank: bounds the results that wait for a slow one
 
 
-class Items(Protocol[Item]):
+class Items[Item](Protocol):
     def __len__(self) -> int: ...
     def __getitem__(self, some: slice, /) -> Sequence[Item]: ...
 
@@ -76,11 +74,11 @@ class Queue:
 
     ranks, share = 1, Share()
 
-    def lead(self, plan: Callable[[], Result]) -> Result:
+    def lead[Result](self, plan: Callable[[], Result]) -> Result:
         """Run `plan` on rank 0 while the others serve its `map` calls. All return its result, or raise."""
         return plan()
 
-    def map(
+    def map[Item, Result](
         self, make_work: Callable[[Share], Work[Item, Result]], items: Items[Item], largest_group: int = 1
     ) -> Iterator[Result]:
         """Each item's result, in order. `make_work` must pickle, and is called once on each rank.
@@ -94,7 +92,7 @@ class Queue:
         for group in groups:
             yield from worker(group)
 
-    def _groups(self, items: Items[Item], largest: int) -> Iterator[Sequence[Item]]:
+    def _groups[Item](self, items: Items[Item], largest: int) -> Iterator[Sequence[Item]]:
         """Groups shrink towards the end, so that the ranks finish together."""
         start = 0
         while start < len(items):
@@ -114,7 +112,7 @@ class _MpiQueue(Queue):
         self.own_thread = ThreadPoolExecutor(1)
         self.own_group: Future[Any] = Future()
 
-    def lead(self, plan: Callable[[], Result]) -> Result:
+    def lead[Result](self, plan: Callable[[], Result]) -> Result:
         try:
             if self.rank:
                 with stop_requests() as stop_asked:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -20,7 +20,6 @@ from cloudhpc.parallel.share import threads_for
 
 log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 MEETING_ADVICE = "On nodes with several networks, set MASTER_ADDR, GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME"
 CPU = torch.device("cpu")
 
@@ -43,13 +42,13 @@ class Team:
             dist.all_reduce(tensor)
         return tensor
 
-    def gather(self, value: Result) -> list[Result]:
+    def gather[Result](self, value: Result) -> list[Result]:
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value)
         return values
 
-    def each(self, action: Callable[[], Result]) -> Result:
+    def each[Result](self, action: Callable[[], Result]) -> Result:
         """Every rank acts and gets its own result. If any fails, all raise the first one's error."""
         failure: Any = None
         try:
@@ -63,7 +62,7 @@ class Team:
                 raise failure
         return result
 
-    def lead(self, action: Callable[[], Result]) -> Result:
+    def lead[Result](self, action: Callable[[], Result]) -> Result:
         """Rank 0 acts. All get its result, or its error."""
         return self.gather(self.each(lambda: None if self.rank else action()))[0]  # type: ignore[return-value]
 

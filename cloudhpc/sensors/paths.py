@@ -20,8 +20,8 @@ class Paths:
 
     @classmethod
     def of(cls, paths: Iterable[str]) -> Self:
-        coming, batches = iter(paths), []
-        while whole := list(map(os.fsencode, itertools.islice(coming, BATCH))):
+        batches = []
+        for whole in itertools.batched(map(os.fsencode, paths), BATCH):
             folders = pa.array([path[: path.rfind(b"/") + 1] for path in whole]).dictionary_encode()
             batches.append(pa.record_batch([folders, [path.rpartition(b"/")[2] for path in whole]], SCHEMA))
         return cls(*pa.Table.from_batches(batches, SCHEMA).columns)

@@ -5,14 +5,11 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
 
 import torch
 
 from cloudhpc.store.run import Run
 from cloudhpc.training.method import Terms
-
-Item = TypeVar("Item")
 
 
 class Window:
@@ -23,7 +20,7 @@ class Window:
         self.terms: dict[str, list[torch.Tensor]] = defaultdict(list)
         self.started, self.waited = time.monotonic(), 0.0
 
-    def timed(self, data: Iterator[Item]) -> Iterator[Item]:
+    def timed[Item](self, data: Iterator[Item]) -> Iterator[Item]:
         start = time.monotonic()
         for item in data:
             self.waited += time.monotonic() - start

@@ -117,7 +117,9 @@ class Nasa(BaseHTTPRequestHandler):
         if name == "search/granules.umm_json":
             server.queries.append(query := parse_qs(address.query))
             names = [name for name in PAIRS + NIGHT + UNWANTED if name.startswith(query["short_name"][0])]
-            self.answer(200, json.dumps({"items": [*map(self.record, names)]}).encode())
+            start = int(self.headers.get("CMR-Search-After", 0))
+            page = json.dumps({"items": [*map(self.record, names[start : start + 2])]})
+            self.answer(200, page.encode(), search_after=start + 2)
         elif self.headers["Authorization"] != "Bearer secret":
             self.answer(401, b"")
         else:
@@ -129,8 +131,10 @@ class Nasa(BaseHTTPRequestHandler):
         links = [{"Type": "GET DATA", "URL": f"http://127.0.0.1:{self.server.server_port}/{name}"}]
         return {"meta": {}, "umm": {"DataGranule": granule, "RelatedUrls": links}}
 
-    def answer(self, status, body, kind="application/octet-stream", withheld=0):
+    def answer(self, status, body, kind="application/octet-stream", withheld=0, search_after=0):
         self.send_response(status)
+        if search_after:
+            self.send_header("CMR-Search-After", str(search_after))
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
