@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find csrc -type f) setup.py pyproject.toml .python-version
 
-.PHONY: demo test test-v100 test-cluster lint bench gpu-check locks
+.PHONY: demo test test-demos test-v100 test-cluster lint bench gpu-check locks
 
 demo: $(VENV)/installed
 	$(BIN)/cloudhpc demo
@@ -11,9 +11,12 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
+test-demos: $(VENV)/installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 tests/demos
+
 # The same tests on the V100 image's versions.
 test-v100:
-	$(MAKE) test VENV=.venv-v100 PINS='--constraint containers/v100.lock'
+	$(MAKE) test test-demos VENV=.venv-v100 PINS='--constraint containers/v100.lock'
 
 # As root, with Slurm installed. Its daemons listen in a network of their own.
 test-cluster: $(VENV)/installed
