@@ -93,13 +93,17 @@ def deepcluster(patches: Tensor, batch_size: int, device: torch.device) -> Steps
             yield loss
 
 
+def rotation_grids(angles: int, side: int, device: torch.device) -> Tensor:
+    radians = torch.arange(angles, device=device) * (2 * torch.pi / angles)
+    turns = torch.stack([radians.cos(), -radians.sin(), 0 * radians, radians.sin(), radians.cos(), 0 * radians], dim=1)
+    return F.affine_grid(turns.view(angles, 2, 3), [angles, 1, side, side], align_corners=False)
+
+
 def ricc(patches: Tensor, batch_size: int, device: torch.device) -> Steps:
     """Every one of the 72 rotations goes through the network, as published."""
     network = Autoencoder(patches.shape[1], 32).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimizer = torch.optim.SGD(network.parameters(), 0.01, fused=True)
-    radians = torch.arange(72, device=device) * (torch.pi / 36)
-    turns = torch.stack([radians.cos(), -radians.sin(), 0 * radians, radians.sin(), radians.cos(), 0 * radians], dim=1)
-    grids = F.affine_grid(turns.view(72, 2, 3), [72, *patches.shape[1:]], align_corners=False)
+    grids = rotation_grids(72, patches.shape[-1], device)
     for (images,) in batches(torch.utils.data.TensorDataset(patches), batch_size, device):
         turned = F.grid_sample(images.flatten(0, 1).expand(72, -1, -1, -1), grids, align_corners=False)
         turned = F.avg_pool2d(turned, patches.shape[-1] // 32).view(72, batch_size, -1, 32, 32)

@@ -73,5 +73,5 @@ def main() -> None:
     device = torch.device("cuda:0" if on_gpu else "cpu")
     torch.backends.cudnn.benchmark = True  # for the peers
     for method, case in CASES.items():
-        batch_size, steps = (METHODS[method].presets["paper"].batch_size, 12) if on_gpu else (4, 2)
+        batch_size, steps = (METHODS[method].presets["paper"].batch_size, 24) if on_gpu else (4, 2)
         compare(method, device, batch_size, case.side, steps, rounds=3)

@@ -21,4 +21,4 @@ for tool in memcheck racecheck synccheck; do
     PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool "$tool" --error-exitcode 1 \
         --kernel-name kns=cloudhpc "$python" -m cloudhpc doctor
 done
-"$python" -m benchmarks --only kernels
+"$python" -m benchmarks.gpu
