@@ -1,6 +1,6 @@
 """Cloud classes from satellite archives, without human labels.
 
-satellite files -patches-> patch store -train-> run -cluster-> model -label-> atlas
+satellite files -patches-> patch store -train-> run -cluster-> model -label-> atlas -> analyses, report
 """
 
 from importlib import import_module
@@ -16,9 +16,35 @@ if TYPE_CHECKING:
     from cloudhpc.pipeline.train import train
     from cloudhpc.selftest.demo import demo
     from cloudhpc.selftest.doctor import doctor
+    from cloudhpc.studies.change import export, grid, transitions, trends
+    from cloudhpc.studies.evaluate import evaluate
+    from cloudhpc.studies.neighbors import neighbors
+    from cloudhpc.studies.profiles import profiles
+    from cloudhpc.studies.report import report
+    from cloudhpc.studies.site_path import site_path
 
 __version__ = "0.1.0.dev0"
-__all__ = ["CloudhpcError", "Stopped", "cluster", "demo", "doctor", "embed", "fetch", "label", "patches", "train"]
+__all__ = [
+    "CloudhpcError",
+    "Stopped",
+    "cluster",
+    "demo",
+    "doctor",
+    "embed",
+    "evaluate",
+    "export",
+    "fetch",
+    "grid",
+    "label",
+    "neighbors",
+    "patches",
+    "profiles",
+    "report",
+    "site_path",
+    "train",
+    "transitions",
+    "trends",
+]
 
 _HOMES = {
     "CloudhpcError": "errors",
@@ -31,6 +57,15 @@ _HOMES = {
     "label": "pipeline.label",
     "patches": "pipeline.patches",
     "train": "pipeline.train",
+    "evaluate": "studies.evaluate",
+    "export": "studies.change",
+    "grid": "studies.change",
+    "neighbors": "studies.neighbors",
+    "profiles": "studies.profiles",
+    "report": "studies.report",
+    "site_path": "studies.site_path",
+    "transitions": "studies.change",
+    "trends": "studies.change",
 }
 
 

@@ -8,16 +8,15 @@ import typer
 from typer import Argument, Option
 
 import cloudhpc
-from cloudhpc.cli import display
+from cloudhpc.cli import display, studies
+from cloudhpc.cli.options import Device, Model, Overwrite, SampleSeed, Store
 
 APP_STYLE: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
 app = typer.Typer(no_args_is_help=True, **APP_STYLE)
+app.add_typer(studies.app)
 
 Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Files, folders, quoted globs or @list.txt.")]
-Store = Annotated[Path, Argument(help="A patch store.")]
 Config = Annotated[Path | None, Option(help="A TOML file of settings.")]
-Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default a GPU, if there is one.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is at --out instead of resuming it.")]
 Region = Annotated[
     tuple[float, float, float, float] | None,
     Option(metavar="SOUTH NORTH WEST EAST", help="GOES: in degrees. By default the paper's, or the model's."),
@@ -25,7 +24,6 @@ Region = Annotated[
 Stride = Annotated[int | None, Option(help="Pixels between patches. By default the size.")]
 Feature = Annotated[str | None, Option(help="Overrides the run's setting of that name.")]
 Timeout = Annotated[float, Option(help="Seconds after which reading a granule counts as hung.")]
-SampleSeed = Annotated[int, Option(help="Decides the sample.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -38,7 +36,7 @@ def _print_version(asked: bool) -> None:
 def _top(
     version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
-    """Cloud classes from satellite archives, without human labels: patches, train, cluster, label."""
+    """Cloud classes from satellite archives, without human labels: patches, train, cluster, label, report."""
 
 
 @app.command()
@@ -181,7 +179,7 @@ def embed(
 @app.command()
 def label(
     inputs: Inputs,
-    model: Annotated[Path, Option(help="A model file.")],
+    model: Model,
     out: Annotated[Path, Option(help="The atlas folder.")],
     region: Region = None,
     stride: Stride = None,
@@ -228,5 +226,6 @@ def demo(
         display.say(
             f"\n{outcome.method}: on {outcome.patches:,} patches of held-out granules, the classes match "
             f"the planted ones with an adjusted Rand index of {outcome.agreement:.2f} (1 is perfect, 0 is chance).\n"
-            f"Atlas:   {outcome.atlas}\nFigures: {', '.join(map(str, outcome.figures))}"
+            f"Atlas:   {outcome.atlas}\nFigure:  {outcome.figure}\n"
+            + "\n".join(f"Report:  {path}" for path in outcome.reports)
         )

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
@@ -10,6 +11,7 @@ from cloudhpc.parallel.launcher import launched_rank
 
 if TYPE_CHECKING:
     from cloudhpc.pipeline.summary import Summary
+    from cloudhpc.studies.outputs import Result
 
 MOST_FAILURES_SHOWN = 20
 
@@ -43,3 +45,36 @@ def summary(result: "Summary", verb: str, headline: str, noun: str = "Granules")
 
 def _by_reason(counts: Counter[str]) -> str:
     return ", ".join(f"{count:,} {reason}" for reason, count in counts.most_common())
+
+
+def saved(result: "Result") -> None:
+    if "against" in result.data.attrs:
+        say(f"Of {result.data.against}, from {result.data.time_coverage_start} to {result.data.time_coverage_end}")
+    say("The data are in {}, and the figure in {}".format(*result.files))
+
+
+def trends(result: "Result") -> None:
+    data = result.data
+    found, tested = data["significant"].sum().item(), data["p_value"].count().item()
+    say(f"{found:,} of {tested:,} trends in cells are significant, at a false-discovery rate of {data.fdr:g}")
+    saved(result)
+
+
+def neighbours(result: "Result") -> None:
+    data = result.data
+    if "share" in data:
+        shares = (100 * data["share"]).to_pandas().rename_axis(index=None, columns="% in class")
+        say(shares.assign(patches=data["scenes"].values).to_string(float_format="%.1f"))
+    saved(result)
+
+
+def evaluation(results: "dict[str, Result]", folder: Path) -> None:
+    if "criteria" in results:
+        say(results["criteria"].data.to_dataframe().to_string(index=False, float_format="%.3f"))
+    if "k" in results:
+        sweep = results["k"].data
+        best = ", ".join(f"{name} {own.best_k}" for name, own in sweep.items() if "best_k" in own.attrs)
+        say(f"Recommended k: {sweep.recommended_k} (by each score: {best})")
+    if "compare" in results:
+        say("The two models agree with ARI {ari:.3f} and AMI {ami:.3f}".format(**results["compare"].data.attrs))
+    say(f"{folder} has the data and figures of: {', '.join(results)}")

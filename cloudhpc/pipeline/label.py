@@ -23,7 +23,7 @@ from cloudhpc.sensors.reader import TIMEOUT, Failure, Reader, require_timeout
 from cloudhpc.sensors.registry import restore
 from cloudhpc.sensors.sensor import COMMON_COLUMNS, Columns, Sensor
 from cloudhpc.settings import PathArg, chosen
-from cloudhpc.store.atlas import Atlas, open_atlas
+from cloudhpc.store.atlas import Atlas, finished, open_atlas
 from cloudhpc.store.model import Model
 
 log = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ def label(
             raise InputError(model, str(problems[0]))
         identity = {"model": loaded.digest, "classes": len(loaded.centroids), "source": sensor.describe()}
         with open_atlas(Path(out), identity, sensor.columns, COMMON_COLUMNS, overwrite) as atlas:
-            due = granules.without(atlas.finished())
+            due = granules.without(finished(Path(out)))
             summary = Summary(len(granules), len(granules) - len(due))
             log.info(f"To do: {len(due):,} of {len(granules):,} granules; ranks: {ranks.ranks}, on {target.type}")
             outcomes = ranks.map(partial(_Labeller, loaded, sensor, device, timeout), due, LARGEST_GROUP)

@@ -9,11 +9,13 @@ import pandas as pd
 from cloudhpc.selftest.rehearsal import Outcome, Rehearsal
 from cloudhpc.sensors.modis.hdf4 import open_hdf4
 from cloudhpc.sensors.modis.radiances import DATASETS
-from cloudhpc.synthetic import modis
+from cloudhpc.store.atlas import read_header
+from cloudhpc.synthetic import modis, record
 from cloudhpc.synthetic.clouds import CELL, REGIMES, regime_map
 
 CLASSES = len(REGIMES) - 1  # the clear regime isn't labelled
 SHOWN_BAND = 5
+RECORD = "19-years"
 
 
 def _scenes(day: int, *differences: dict) -> list[modis.Scene]:
@@ -32,9 +34,20 @@ ARCHIVE = {
 
 def perform(rehearsal: Rehearsal) -> list[Outcome]:
     rehearsal.cut(modis, ARCHIVE)
-    rows = held_out(rehearsal.learn("ricc", CLASSES))
+    atlas = rehearsal.learn("ricc", CLASSES)
     shown = f"granule, band {SHOWN_BAND}. Unlabelled squares are too clear, or over land."
-    return [rehearsal.review("ricc", rows, _image, CELL, shown)]
+    outcome = rehearsal.review("ricc", held_out(atlas), _image, CELL, shown)
+    _simulate_record(outcome.atlas.with_name(RECORD), atlas, read_header(outcome.atlas)["model"])
+    title = "The same classes in 19 simulated years, with planted trends"
+    outcome.reports.append(rehearsal.report("ricc", RECORD, f"report-{RECORD}.html", title, 2))
+    return [outcome]
+
+
+def _simulate_record(folder: Path, atlas: pd.DataFrame, model: str) -> None:
+    """Two days of granules have no trend to show."""
+    if not folder.exists():
+        record.write(record.Climate(CLASSES, coverage=0.15, model=model), folder.with_suffix(".partial"), atlas)
+        folder.with_suffix(".partial").rename(folder)
 
 
 def held_out(atlas: pd.DataFrame) -> pd.DataFrame:

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from sklearn.metrics import adjusted_rand_score
 
+from cloudhpc.figures.patches import labelled_granule
 from cloudhpc.progress import Progress
-from cloudhpc.report import figures
 from cloudhpc.selftest.commands import Commands
 
 
@@ -21,7 +20,8 @@ from cloudhpc.selftest.commands import Commands
 class Outcome:
     method: str
     atlas: Path
-    figures: list[Path]
+    figure: Path
+    reports: list[Path]
     patches: int  # held out
     agreement: float  # adjusted Rand index with the planted classes
 
@@ -56,16 +56,16 @@ class Rehearsal:
         self, method: str, rows: pd.DataFrame, read: Callable[[Path], np.ndarray], size: int, shown: str
     ) -> Outcome:
         """`rows` are the held-out ones, with their `planted` class. `read` gives a granule's image of `shown`."""
-        patches, folder = np.empty((len(rows), size, size), np.float32), self.folder / method
-        drawn: dict[Path, Figure] = {}
-        for name, own in rows.reset_index(drop=True).groupby("granule", sort=False):
-            image = read(next(self.granules.rglob(name)))
-            patches[own.index] = [image[one.row : one.row + size, one.col : one.col + size] for one in own.itertuples()]
-            if not drawn:
-                drawn[folder / "granule.png"] = figures.labelled_granule(image, own, size, f"Simulated {shown}")
-        drawn[folder / "classes.png"] = figures.gallery(patches, rows, "Each class's most typical patches (simulated)")
-        for path, figure in drawn.items():
-            figure.savefig(path, dpi=110)
-        return Outcome(
-            method, folder / "atlas", [*drawn], len(rows), adjusted_rand_score(rows["planted"], rows["label"])
-        )
+        folder, name = self.folder / method, rows["granule"].iloc[0]
+        image = read(next(self.granules.rglob(name)))
+        figure = labelled_granule(image, rows[rows["granule"] == name], size, f"Simulated {shown}")
+        figure.savefig(folder / "granule.png", dpi=110)
+        reports = [self.report(method, "atlas", "report.html", f"Simulated clouds: classes from {method}", 4)]
+        agreement = adjusted_rand_score(rows["planted"], rows["label"])
+        return Outcome(method, folder / "atlas", folder / "granule.png", reports, len(rows), agreement)
+
+    def report(self, method: str, atlas: str, name: str, title: str, resolution: float) -> Path:
+        folder = self.folder / method
+        inputs = folder / atlas, "--store", self.store, "--model", folder / "model.safetensors"
+        self.commands.alone("report", *inputs, "--resolution", resolution, "--title", title, "--out", folder / name)
+        return folder / name

@@ -86,7 +86,8 @@ def _metadata(neighbours: Mapping[str, Any], scenes: int) -> dict[str, np.ndarra
         for name in (name for name in names if name in neighbours):
             values = np.asarray(neighbours[name])
             if values.shape == (scenes,) and values.dtype.kind in ("M" if column == "time" else "fiu"):
-                found[column] = (values.astype(float) + 180) % 360 - 180 if column == "lon" else values
+                values = values.astype("datetime64[ms]" if column == "time" else float)
+                found[column] = (values + 180) % 360 - 180 if column == "lon" else values
     return found
 
 

@@ -4,6 +4,7 @@ import glob
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 import pyarrow.compute as pc
 
@@ -19,10 +20,20 @@ Inputs = PathArg | Sequence[PathArg]
 SATELLITE_FILES = (".hdf", ".nc")
 
 
-def find(inputs: Inputs, output: PathArg, sensor: type[Sensor] | None = None) -> tuple[type[Sensor], Paths]:
-    """The sensor, recognised from the files' names unless given, and its files' absolute paths, in no order."""
+def as_arguments(inputs: Inputs) -> list[str]:
     arguments = [os.fspath(one) for one in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
     require(arguments, "no input was given")
+    return arguments
+
+
+def files_of(inputs: Inputs) -> list[Path]:
+    """Each file once, sorted, for inputs that are not an archive's millions."""
+    return sorted({Path(path).resolve(): Path(path) for path in _Lister().expand(as_arguments(inputs))}.values())
+
+
+def find(inputs: Inputs, output: PathArg, sensor: type[Sensor] | None = None) -> tuple[type[Sensor], Paths]:
+    """The sensor, recognised from the files' names unless given, and its files' absolute paths, in no order."""
+    arguments = as_arguments(inputs)
     # A store may lie among the arrays it was cut from.
     paths = Paths.of(filter(os.path.abspath(output).__ne__, _Lister().expand(arguments)))
     where = ", ".join(arguments[:3]) + (" and the rest" if len(arguments) > 3 else "")

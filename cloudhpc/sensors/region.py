@@ -7,6 +7,7 @@ import numpy as np
 from cloudhpc.errors import require
 
 Region = tuple[float, float, float, float]  # south, north, west, east
+EARTH_RADIUS = 6371.0  # km
 
 
 def require_region(region: Region) -> None:
@@ -23,9 +24,16 @@ def width(region: Region) -> float:
 
 def contains(region: Region, lat: Any, lon: Any) -> Any:
     south, north, west, _ = region
-    return (south <= lat) & (lat <= north) & ((lon - west) % 360 <= width(region))
+    return (south <= lat) & (lat <= north) & (np.subtract(lon, west, dtype=float) % 360 <= width(region))
 
 
 def lattice(region: Region, down: int, across: int) -> tuple[np.ndarray, np.ndarray]:
     """A column of latitudes and a row of longitudes, from edge to edge."""
     return np.linspace(*region[:2], down)[:, None], region[2] + np.linspace(0, width(region), across)
+
+
+def kilometres(lat: Any, lon: Any, other_lat: Any, other_lon: Any) -> Any:
+    """Along the great circle."""
+    north, east = (np.sin(np.radians(angle) / 2) ** 2 for angle in (lat - other_lat, lon - other_lon))
+    haversine = north + np.cos(np.radians(lat)) * np.cos(np.radians(other_lat)) * east
+    return 2 * EARTH_RADIUS * np.arcsin(np.sqrt(np.minimum(haversine, 1)))

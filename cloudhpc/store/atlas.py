@@ -7,8 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from cloudhpc.store.journal import LEDGER, MAIN, Journal, open_journal, schema_of
+from cloudhpc.store.files import parse_header
+from cloudhpc.store.journal import LEDGER, MAIN, MANIFEST, Journal, committed, open_journal, schema_of
 
 VERSION = 1
 CLEAR = "_clear"
@@ -19,15 +21,20 @@ LEDGER_COLUMNS = {
 }
 
 
+def read_header(folder: Path) -> dict[str, Any]:
+    return parse_header(folder, (folder / MANIFEST).read_bytes(), "atlas", VERSION)
+
+
+def finished(folder: Path) -> pa.ChunkedArray:
+    """Keys of the granules that need no more work. Failed ones are tried again."""
+    ledgers = (pq.ParquetFile(folder / LEDGER / part).read(["key", "status"]) for part in committed(folder))
+    keys = (ledger["key"].filter(pc.not_equal(ledger["status"], "failed")) for ledger in ledgers)
+    return pa.chunked_array([chunk for some in keys for chunk in some.chunks], pa.string())
+
+
 class Atlas:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
-
-    def finished(self) -> pa.ChunkedArray:
-        """Keys of the granules that need no more work. Failed ones are tried again."""
-        ledgers = (self.journal.read(LEDGER, part, ["key", "status"]) for part in self.journal.parts)
-        keys = (ledger["key"].filter(pc.not_equal(ledger["status"], "failed")) for ledger in ledgers)
-        return pa.chunked_array([chunk for some in keys for chunk in some.chunks], pa.string())
 
     def add(self, entry: Mapping[str, Any], rows: Mapping[str, Any], clear: Mapping[str, Any]) -> None:
         self.journal.add({LEDGER: {name: [value] for name, value in entry.items()}, MAIN: rows, CLEAR: clear})

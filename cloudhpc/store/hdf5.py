@@ -79,6 +79,12 @@ def writing_table(
         yield array
 
 
+@contextmanager
+def amending(path: Path) -> Iterator[h5py.File]:
+    with _Output(path, "r+") as output, h5py.File(output, "r+") as file:
+        yield file
+
+
 def add_columns(array: h5py.Dataset, columns: Mapping[str, np.ndarray]) -> None:
     for name, values in columns.items():
         write_column(array.file, name, values).dims[0].attach_scale(array.dims[0][0])

@@ -41,13 +41,17 @@ def rows_of(schema: pa.Schema, columns: Mapping[str, Any]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
+def committed(folder: Path) -> list[str]:
+    return sorted(path.name for path in folder.glob("part-*.parquet"))
+
+
 class Journal:
     def __init__(self, folder: Path, schemas: Mapping[str, pa.Schema]) -> None:
         self.folder, self.schemas = folder, schemas
         self.pending: dict[str, list[pa.RecordBatch]] = {table: [] for table in schemas}
         self.pending_bytes = 0
         self.started = self.committed = time.monotonic()
-        self.parts = sorted(path.name for path in folder.glob("part-*.parquet"))
+        self.parts = committed(folder)
         for table in schemas.keys() - {MAIN}:
             (folder / table).mkdir(exist_ok=True)
             for name in {path.name for path in (folder / table).glob("part-*.parquet")}.difference(self.parts):

@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-EARTH_RADIUS, ALTITUDE = 6371.0, 705.0  # km
+from cloudhpc.sensors.region import EARTH_RADIUS
+
+ALTITUDE = 705.0  # km
 COLUMNS, SCAN_ROWS = 1354, 10
 PIXEL_ANGLE = 1 / ALTITUDE  # a kilometre at nadir
 

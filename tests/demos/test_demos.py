@@ -22,7 +22,10 @@ def test_the_modis_demo_recovers_its_regimes(tmp_path):
     assert agreement(cells) >= 0.8
     assert rows["lon"].min() < -179
     assert rows["lon"].max() > 179
-    assert all(min(Image.open(tmp_path / "ricc" / name).size) > 500 for name in ("granule.png", "classes.png"))
+    assert min(Image.open(tmp_path / "ricc/granule.png").size) > 500
+    assert output.rstrip().endswith("report-19-years.html")
+    assert (tmp_path / "ricc/report.html").read_text().count('<img class="map"') == modis_demo.CLASSES
+    assert (tmp_path / "ricc/report-19-years.html").read_text().count('<img class="trend"') == modis_demo.CLASSES
 
 
 def test_the_goes_demo_recovers_its_patterns(tmp_path):

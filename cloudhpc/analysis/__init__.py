@@ -1,0 +1,1 @@
+"""From atlases and features to numbers: each analysis gives an xarray Dataset."""

@@ -1,0 +1,41 @@
+"""How many classes: three scores over a range of k, and where they agree."""
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor
+
+from cloudhpc.clustering import cut_tree, kmeans, ward
+from cloudhpc.clustering.scores import scores
+from cloudhpc.errors import require
+
+
+def partitions(x: Tensor, ks: range, algorithm: str) -> np.ndarray:
+    """(k, rows). One tree serves every k. For a k-means model, its cuts are where Lloyd's iteration starts."""
+    linkage = ward(x)
+    cuts = [cut_tree(linkage, k) for k in ks]
+    if algorithm != "ward":
+        starts = (class_means(x, cut) for cut in cuts)
+        cuts = [kmeans(x, len(start), start=start, fresh_starts=0).labels.cpu().numpy() for start in starts]
+    return np.stack(cuts)
+
+
+def class_means(x: Tensor, classes: np.ndarray) -> Tensor:
+    member = torch.nn.functional.one_hot(torch.from_numpy(classes)).T.to(x)
+    return member @ x / member.sum(dim=1, keepdim=True)
+
+
+def sweep(x: Tensor, ks: range, algorithm: str) -> xr.Dataset:
+    require(ks[-1] < len(x), f"the largest k ({ks[-1]}) must be below the number of patches ({len(x):,})")
+    found = scores(x, partitions(x, ks, algorithm))
+    # The elbow is where distortion lies furthest under the chord between its ends.
+    elbow = np.linspace(1, 0, len(ks)) - _stretched(found.distortion)
+    curves = {"distortion": elbow, "silhouette": found.silhouette, "calinski_harabasz": found.calinski_harabasz}
+    agreement = np.mean([_stretched(curve) for curve in curves.values()], axis=0)
+    variables = {name: ("k", getattr(found, name), {"best_k": ks[curve.argmax()]}) for name, curve in curves.items()}
+    attributes = {"recommended_k": ks[agreement.argmax()], "algorithm": algorithm, "patches": len(x)}
+    return xr.Dataset(variables | {"agreement": ("k", agreement)}, {"k": list(ks)}, attributes)
+
+
+def _stretched(values: np.ndarray) -> np.ndarray:
+    return (values - values.min()) / (np.ptp(values) or 1)

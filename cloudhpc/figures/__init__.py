@@ -1,0 +1,1 @@
+"""Matplotlib figures, each drawn from one Dataset alone."""

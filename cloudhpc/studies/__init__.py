@@ -1,0 +1,1 @@
+"""The analysis commands. Each computes a Dataset, draws it, and saves both."""

@@ -1,0 +1,57 @@
+"""What air and sea do the classes occur in?"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from cloudhpc.analysis.profiles import of_classes, of_neighbours
+from cloudhpc.analysis.record import open_record
+from cloudhpc.analysis.selection import seconds_of
+from cloudhpc.analysis.surface import cells_of, surface_trend
+from cloudhpc.figures import environment
+from cloudhpc.sensors.era5 import era5_files, open_fields
+from cloudhpc.sensors.listing import Inputs
+from cloudhpc.settings import PathArg
+from cloudhpc.studies.change import planned
+from cloudhpc.studies.outputs import Result
+
+
+def profiles(
+    patches: Inputs,
+    era5: Inputs,
+    out: PathArg,
+    *,
+    variables: Sequence[str] = (),
+    within: str | None = None,
+    resolution: float = 1.0,
+    show: Sequence[int] = (),
+    figure: PathArg | None = None,
+    overwrite: bool = False,
+    **selection: Any,
+) -> Result:
+    """ERA5's `variables` (by default all) for each class of an atlas or table, or each label of a neighbours file.
+
+    A patch takes the nearest time that is `within` reach, by default half of ERA5's step. Surface fields also
+    get their trend, in cells of `resolution` degrees. `selection` is as for `grid`.
+    """
+    reach, files = None if within is None else np.timedelta64(seconds_of(within), "s"), era5_files(era5)
+    variables = [variables] if isinstance(variables, str) else list(variables)
+    settings = {"variables": variables, "within": within, "resolution": resolution}
+    source, wanted, study = planned("profiles", patches, selection, overwrite, files, **settings)
+
+    def compute() -> xr.Dataset:
+        fields = open_fields(files, variables)
+        if [Path(file).suffix for file in source.files] == [".nc"]:
+            data = of_neighbours(source.files[0], wanted, fields, reach)
+        else:
+            with open_record(source, wanted) as record:
+                data = of_classes(record, fields, reach)
+        flat = [field for field in fields if not len(field.levels)]
+        for field in flat:
+            data.update(surface_trend(field, cells_of(flat, wanted, resolution), wanted))
+        return data
+
+    return study.result(out, study.saving(compute), environment.profiles, figure, show=list(show))
