@@ -81,7 +81,7 @@ def feature_map(sample: Sample) -> xr.Dataset:
     )
 
 
-def comparison(sample: Sample, other: Sample, names: tuple[str, str]) -> xr.Dataset:
+def comparison(sample: Sample, other: Sample, names: list[str]) -> xr.Dataset:
     shared = np.zeros((sample.source.k, other.source.k), np.int64)
     np.add.at(shared, (sample.labels - 1, other.labels - 1), 1)
     data = sample.mapped().assign(other_label=("patch", other.labels), shared=(("first", "second"), shared))

@@ -14,6 +14,7 @@ from cloudhpc.analysis.properties import ratio
 SHORTEST_RECORD = 5  # calendar years with data
 LEAST_COVER = 2 / 3  # of the record's years, for one cell
 FEWEST_WAVES = 3
+THIN_MONTH = 0.1  # of the usual weight. Such a month counts in the fit, but would only be a spike in the series
 MONTHS_AT_A_TIME = 12
 VALUES_AT_A_TIME = 2**17
 
@@ -88,6 +89,7 @@ class Regression:
         region = Fit(*_fit(*pooled or ()))
         anomalies = self.monthly - levels[:, 1:] + levels[:, :1] * region.slope.T
         weights = self.weights.sum(axis=(1, 2))
+        weights[weights < THIN_MONTH * np.median(weights)] = 0
         return Trends(Fit(*found), region, region.mean + ratio(anomalies.T, weights))
 
     def _sums(self, part: slice) -> tuple[list[np.ndarray], np.ndarray]:

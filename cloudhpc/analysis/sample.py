@@ -18,6 +18,7 @@ from cloudhpc.parallel.devices import pick_device
 from cloudhpc.pipeline import embed
 from cloudhpc.pipeline.embedder import Embedder, require_suitable
 from cloudhpc.progress import Progress
+from cloudhpc.sensors.goes.cutter import COD
 from cloudhpc.settings import PathArg
 from cloudhpc.store.hdf5 import open_table
 from cloudhpc.store.model import Model
@@ -92,6 +93,7 @@ class Pictures:
         in_colour = channel is None and count == 3 and store.source["sensor"] == "arrays"
         self.store, self.channels = store, [0, 1, 2] if in_colour else [channel or 0]
         self.shown = "colour" if in_colour else store.source["channels"][channel or 0]
+        self.gamma = 0.5 if self.shown == COD else 1  # most cloud is thin
         self.limits = {}
         for platform in np.unique(store.platforms):
             own = np.flatnonzero(store.platforms == platform)
@@ -108,7 +110,7 @@ class Pictures:
         low, high = limits.T[:, :, None, None, None]
         scaled = np.clip((pixels[:, self.channels] - low) / np.maximum(high - low, 1e-30), 0, 1)
         small = resized(torch.from_numpy(scaled), min(side, pixels.shape[-1])).numpy()
-        return (255 * small).round().astype(np.uint8).transpose(0, 2, 3, 1)
+        return (255 * small**self.gamma).round().astype(np.uint8).transpose(0, 2, 3, 1)
 
 
 class Sample:

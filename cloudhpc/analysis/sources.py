@@ -53,6 +53,8 @@ class Source:
 
             with ThreadPoolExecutor(THREADS) as pool, Progress("Parsing", len(tables), "table") as progress:
                 paths = list(pool.map(convert, range(len(tables))))
+            if not any(map(Path.exists, paths)):
+                raise InputError(self.files[0], "has no rows")
             yield [path for path in paths if path.exists()]
 
 
@@ -62,7 +64,8 @@ def find_source(inputs: Inputs) -> Source:
     files = files_of(arguments)
     folders = [file.parent for file in files if file.name == MANIFEST]
     if not folders:
-        tables = [file for file in files if file.name.lower().endswith(aicca.SUFFIXES) or file in map(Path, arguments)]
+        named = {Path(argument).resolve() for argument in arguments}
+        tables = [file for file in files if file.name.lower().endswith(aicca.SUFFIXES) or file.resolve() in named]
         require(tables, f"found no atlas or CSV table in {', '.join(arguments[:3])}")
         return Source(tables, None)
     for argument in map(Path, arguments):

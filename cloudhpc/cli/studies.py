@@ -16,7 +16,7 @@ app = typer.Typer()
 Atlas = Annotated[list[str], Argument(metavar="ATLAS...", help="Atlases of one model, or AICCA's CSV tables.")]
 Out = Annotated[Path, Option(help="The NetCDF file to write.")]
 Figure = Annotated[Path | None, Option(help="A .png, .pdf or .svg file. By default a PNG beside --out.")]
-Show = Annotated[list[int] | None, Option(help="A class to draw; repeat it for more. By default the commonest.")]
+Show = Annotated[list[int] | None, Option(help="A class to draw; repeat it for more. By default the main eight.")]
 Resolution = Annotated[float | None, Option(help="A cell's side, in degrees: 1 by default.")]
 Region = Annotated[
     tuple[float, float, float, float] | None,

@@ -60,8 +60,9 @@ def _draw_profiles(part: Any, names: list[str], columns: list[tuple[str, list[Gr
         for axes, (title, groups) in zip(row, columns, strict=True):
             for _, colour, own in groups:
                 _draw_profile(axes, own, name, colour)
-            axes.set(title=title, xlabel=_caption(groups[0][2][name]))
-            axes.ticklabel_format(axis="x", scilimits=(-2, 4))
+            if groups[0][2][name].attrs["units"] == "kg kg**-1":
+                axes.xaxis.set_major_formatter(lambda value, _: f"{1000 * value:.3g}")
+            axes.set(title=title, xlabel=_caption(groups[0][2][name]).replace("kg kg-1", "g kg-1"))
             if axes.get_subplotspec().is_first_col():
                 axes.set_ylabel("Pressure (hPa)")
     levels = columns[0][1][0][2]["level"].values
@@ -83,10 +84,14 @@ def _draw_profile(axes: Axes, data: xr.Dataset, name: str, colour: str) -> None:
 
 def _draw_surface(part: Any, data: xr.Dataset, name: str, columns: list[tuple[str, list[Group]]]) -> None:
     axes = panels(part, 1 + (f"{name}_trend" in data), 2 if f"{name}_trend" in data else 1)
-    groups = [(f"{title}\n{label}".strip(), colour, own) for title, some in columns for label, colour, own in some]
+    groups = [
+        (f"{title}\n{label.lower()}" if title else label, colour, own)
+        for title, some in columns
+        for label, colour, own in some
+    ]
     for place, (_, colour, own) in enumerate(groups):
         axes[0].errorbar(place, own[name], own[f"{name}_std"], fmt="o", color=colour, capsize=3)
-    axes[0].set_xticks(range(len(groups)), [group[0] for group in groups], fontsize=7.5)
+    axes[0].set_xticks(range(len(groups)), [group[0] for group in groups], fontsize=6.5)
     axes[0].set(ylabel=_caption(data[name]), xlim=(-0.5, len(groups) - 0.5))
     if len(axes) > 1:
         trend = data[f"{name}_trend"]
@@ -94,9 +99,9 @@ def _draw_surface(part: Any, data: xr.Dataset, name: str, columns: list[tuple[st
         mesh = maps.draw_field(axes[1], data, trend.values, cmap="RdBu_r", vmin=-limit, vmax=limit)
         part.colorbar(mesh, label=trend.units.replace("/(10 year)", " a decade"))
         middle, low, high = (data[f"{name}_region_trend{end}"].item() for end in ("", "_low", "_high"))
-        axes[1].set_title(f"Trend of {name}: {middle:+.3g} a decade ({low:+.2g} to {high:+.2g})")
+        axes[1].set_title(f"Trend of {name}: {middle:+#.3g} a decade ({low:+#.3g} to {high:+#.3g})")
 
 
 def _caption(values: xr.DataArray) -> str:
     units = values.attrs["units"].replace("**", "").strip("()")
-    return textwrap.fill(values.attrs["long_name"] + f" ({units})" * bool(units), 34)
+    return textwrap.fill(values.attrs["long_name"], 32) + f" ({units})" * bool(units)

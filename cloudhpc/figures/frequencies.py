@@ -43,7 +43,7 @@ def draw_frequency(axes: Axes, data: xr.Dataset, label: int, top: float | None =
 
 
 def trends(data: xr.Dataset, show: Sequence[int] = ()) -> Figure:
-    labels = shown(data["region_frequency"], show)
+    labels = shown(abs(data["region_trend"]) * data["region_frequency"], show)
     columns, width, height = _layout(data, len(labels), PAGE)
     figure = Figure(figsize=(width, height + 0.15 * math.ceil(len(labels) / columns) + 0.3))
     axes = panels(figure, len(labels), columns, sharex=True, sharey=True)

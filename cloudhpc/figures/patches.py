@@ -67,14 +67,15 @@ def attention(data: xr.Dataset) -> Figure:
     patches, heads = data.sizes["patch"], data.sizes["head"]
     figure = Figure(figsize=(max(5, 1.45 * (heads + 1) + 1.2), 1.45 * patches + 0.7))
     grid = figure.subplots(patches, heads + 1, squeeze=False, subplot_kw={"xticks": [], "yticks": []})
-    weights = data["attention"] / data["attention"].max(("row", "col"))
+    weights = data["attention"] - data["attention"].min(("row", "col"))
+    weights /= weights.max(("row", "col"))
     for row, picture, own, label in zip(grid, data["picture"].values, weights, data["label"].values, strict=True):
         draw_picture(row[0], picture)
         row[0].set_ylabel(f"Class {label}")
         images = [axes.imshow(head, cmap="magma", vmin=0, vmax=1) for axes, head in zip(row[1:], own, strict=True)]
     for head, axes in enumerate(grid[0]):
         axes.set_title(f"Head {head}" if head else "Patch")
-    figure.colorbar(images[0], ax=grid, label="Share of the map's largest weight", shrink=0.8)
+    figure.colorbar(images[0], ax=grid, label="From each map's least weight to its most", shrink=0.8)
     figure.suptitle("The class token's attention, in the last block")
     return figure
 

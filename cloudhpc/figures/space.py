@@ -20,7 +20,12 @@ def draw_points(axes: Axes, data: xr.Dataset, labels: xr.DataArray, alpha: float
         own = np.flatnonzero(labels == label)
         middle = own[np.hypot(x[own] - np.median(x[own]), y[own] - np.median(y[own])).argmin()]
         badge(axes, x[middle], y[middle], label)
-    axes.set(xticks=[], yticks=[], aspect=1, frame_on=False)
+    _frame(axes)
+
+
+def _frame(axes: Axes) -> None:
+    axes.set(xticks=[], yticks=[], aspect=1)
+    axes.spines[:].set(visible=True, color="#ccc")
 
 
 def feature_map(data: xr.Dataset) -> Figure:
@@ -39,7 +44,8 @@ def feature_map(data: xr.Dataset) -> Figure:
     (left, right), (bottom, top) = (
         np.sort(data[name])[[0, -1]] + [-2 * half, 2 * half] for name in ("tile_x", "tile_y")
     )
-    tiles.set(xlim=(left, right), ylim=(bottom, top), frame_on=False)
+    tiles.set(xlim=(left, right), ylim=(bottom, top))
+    _frame(tiles)
     figure.suptitle(f"t-SNE map of {data.sizes['patch']:,} patches, by class and as pictures")
     return figure
 
@@ -65,6 +71,7 @@ def site_path(data: xr.Dataset) -> Figure:
     top, bottom = figure.subfigures(2, 1, height_ratios=[5, 1], squeeze=False).flat
     axes, x, y = top.subplots(), path["map_x"].values, path["map_y"].values
     draw_points(axes, data, data["label"], alpha=0.25)
+    axes.set_adjustable("datalim")
     for start, end in zip(zip(x, y, strict=True), zip(x[1:], y[1:], strict=True), strict=False):
         axes.annotate("", end, start, arrowprops={"arrowstyle": "->", "color": "#333", "linewidth": 0.8})
     hours = (path["time"] - path["time"][0].values.astype("datetime64[D]")) / np.timedelta64(1, "h")

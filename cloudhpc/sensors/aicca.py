@@ -46,7 +46,7 @@ def read(table: Table, properties: Sequence[str], time_format: str | None) -> It
         coded = platforms.fill_null("unknown").dictionary_encode()
         names = pc.replace_substring(pc.utf8_title(coded.dictionary), "Goes", "GOES")
         columns = {"label": labels.astype(np.int32), "time": block.times("time", time_format)}
-        columns["platform"] = pa.DictionaryArray.from_arrays(coded.indices, names)
+        columns["platform"] = names.take(coded.indices).dictionary_encode()
         for name in {"lat", "lon", *properties} & table.places.keys():
             columns[name] = (block.numbers(name) / (100 if name == PERCENT else 1)).astype(np.float32)
         blank = (labels == 0) & np.isnat(columns["time"]) & np.isnan(columns["lat"])

@@ -1,6 +1,6 @@
 """Are the classes good?"""
 
-import logging
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,8 +18,6 @@ from cloudhpc.errors import require
 from cloudhpc.figures import classes, patches, scores, space
 from cloudhpc.settings import PathArg
 from cloudhpc.studies.outputs import Result, Study
-
-log = logging.getLogger(__name__)
 
 LARGEST_K = 500
 
@@ -70,8 +68,8 @@ def evaluate(
     def known(column: str) -> Callable[[], Any]:
         return lambda: column in source.store and np.isfinite(source.store.column(column)[sample.indices]).any()
 
-    names = (Path(model).name, Path(other or "").name)
-    names = names if names[0] != names[1] else (str(model), str(other))
+    paths = [Path(one).absolute() for one in (model, other or model)]
+    names = [os.path.relpath(path.with_suffix(""), os.path.commonpath([one.parent for one in paths])) for path in paths]
     pictured = {"channel": channel}
     parts = {
         "k": Part(choose_k, scores.sweep, settings={"k_range": [low, high], "on": on}),

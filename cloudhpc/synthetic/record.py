@@ -74,10 +74,11 @@ def write(climate: Climate, folder: Path, examples: pd.DataFrame | None = None) 
     with open_atlas(folder, identity, sensor.columns, COMMON_COLUMNS, overwrite=True) as atlas:
         for key, rows in _months(climate):
             cloudy = random.random(len(rows["label"])) >= climate.clear
-            seen, clear = ({name: values[which] for name, values in rows.items()} for which in (cloudy, ~cloudy))
+            inside = (rows["time"] >= np.datetime64(climate.start)) & (rows["time"] < np.datetime64(climate.stop))
+            seen, clear = ({name: rows[name][which & inside] for name in rows} for which in (cloudy, ~cloudy))
             picks = random.integers(firsts[seen["label"] - 1], firsts[seen["label"]])
             seen |= {name: values[picks] for name, values in properties.items()}
-            atlas.add({"key": key, "status": "labelled", "patches": len(picks), "clear": (~cloudy).sum()}, seen, clear)
+            atlas.add({"key": key, "status": "labelled", "patches": len(picks)}, seen, clear)
 
 
 def _months(climate: Climate) -> Iterator[tuple[str, Columns]]:

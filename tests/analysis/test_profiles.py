@@ -80,12 +80,13 @@ def test_a_global_grid_wraps_but_an_area_does_not(tmp_path):
         assert_allclose(data.r[0], era5.r[0].sel(latitude=0, longitude=0), 1e-6)
 
 
-def test_human_labels_beside_their_neighbours(inputs, tmp_path):
+def test_human_labels_beside_their_neighbours(inputs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "boxes.csv").write_text(BOXES)
     near = cloudhpc.neighbors(*inputs, tmp_path / "n.nc", labels=tmp_path / "boxes.csv").data
     era5 = weather(pd.date_range("2020-02-01", periods=120, freq="h"), [18, 13], [-59, -54])
     as_new_service(era5, tmp_path / "era5.nc")
-    run("cloudhpc", "profiles", tmp_path / "n.nc", "--era5", tmp_path / "era5.nc", "--out", tmp_path / "p.nc")
+    run("cloudhpc", "profiles", "n.nc", "--era5", "era5.nc", "--out", "p.nc")
     data = xr.load_dataset(tmp_path / "p.nc").r.sel(pattern="Fish")
     at_patch = era5.r.values[np.arange(120), :, 1 - np.arange(120) % 2, 0]
     assert_allclose(data.sel(subset="labelled"), np.average(at_patch[[2, 3]], 0, [0.25, 1]), 1e-6)

@@ -52,6 +52,7 @@ def test_tables_as_people_save_them(tmp_path, save, caplog):
         ("2003-01-02 20:15:00", "02/01/2003 20:15", r"data row 1: timestamp '02/01/2003 20:15' .* --time-format"),
         ("179.75", "179.75E", "data row 2: lon '179.75E' is not a number"),
         ("35,", "3.5,", "data row 1: label '3.5' is not a whole number"),
+        (PUBLISHED.partition("\n")[2], "", "has no rows"),
         ("Timestamp", "When", "has no header row with the columns Label, Timestamp, lat, lon"),
         ("platform", "lat", "two columns named lat"),
         (",250.25,40", "", "Expected 8 columns, got 6"),
