@@ -41,6 +41,7 @@ def autocast(device: torch.device) -> torch.autocast:
 
 
 def dino(patches: Tensor, batch_size: int, device: torch.device) -> Steps:
+    os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"  # or importing it calls home
     from lightly.loss import DINOLoss
     from lightly.models.modules import DINOProjectionHead
     from lightly.models.utils import update_momentum

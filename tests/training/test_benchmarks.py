@@ -26,8 +26,7 @@ def test_a_wrong_answer_fails_the_benchmark():
 
 
 @pytest.mark.parametrize("method", training.CASES)
-def test_training(method, capsys, monkeypatch):
-    monkeypatch.setenv("LIGHTLY_DID_VERSION_CHECK", "True")  # or importing it calls home
+def test_training(method, capsys):
     training.compare(method, CPU, batch_size=7 if method == "deepcluster" else 1, side=32, steps=1, rounds=1)
     assert f"| {training.CASES[method].peer} |" in capsys.readouterr().out
 
