@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import netCDF4
 import numpy as np
@@ -18,6 +19,7 @@ from cloudhpc.store.hdf5 import amending
 from cloudhpc.store.netcdf import write_netcdf
 
 NO_CLASS = -1
+WHOLE = 27_720  # Daily shares are most of the work, so they are 16-bit parts of this: exact for up to 12 patches
 Plane = tuple[str, tuple[int, ...], bytes]  # a variable, the place in it before the time, and a map, deflated
 
 
@@ -26,7 +28,7 @@ def write_grid(record: Record, cells: Cells, period: str, path: Path, attributes
     times = {"time": ("time", edges[:-1], {"bounds": "time_bounds"})}
     bounds = {"time_bounds": (("time", "ends"), np.stack([edges[:-1], edges[1:]], axis=1))}
     write_netcdf(xr.Dataset(coords=times | bounds), path)
-    _declare(path, record, cells)
+    _declare(path, record, cells, packed := period == "day")
 
     def counted() -> Iterator[Rows]:
         for rows in record.periods(edges.astype("datetime64[D]")):
@@ -37,17 +39,20 @@ def write_grid(record: Record, cells: Cells, period: str, path: Path, attributes
     # HDF5's own zlib would take ten times as long as all the rest. ISA-L writes the same format.
     with amending(path) as file, ThreadPoolExecutor(THREADS) as pool:
         variables = dict(file.items())
-        periods = pool.map(lambda rows: list(_planes(rows, record, len(cells))), counted(), buffersize=THREADS)
+        periods = pool.map(lambda rows: list(_planes(rows, record, len(cells), packed)), counted(), buffersize=THREADS)
         for step, planes in enumerate(periods):
             for name, place, deflated in planes:
                 variables[name].id.write_direct_chunk((*place, step, 0, 0), deflated)
     write_netcdf(census.dataset().assign_attrs(attributes, period=period), path, append=True)
 
 
-def _declare(path: Path, record: Record, cells: Cells) -> None:
+def _declare(path: Path, record: Record, cells: Cells, packed: bool) -> None:
     against, axes = record.attributes()["against"], ("time", "lat", "lon")
+    share: dict[str, Any] = {"long_name": f"share of {against}", "units": "1", "coordinates": "label_name"}
     variables = [
-        ("frequency", "f4", np.nan, {"long_name": f"share of {against}", "units": "1", "coordinates": "label_name"}),
+        ("frequency", "i2", NO_CLASS, share | {"scale_factor": np.float32(1 / WHOLE)})
+        if packed
+        else ("frequency", "f4", np.nan, share),
         ("patches", "i4", None, {"long_name": f"number of {against}", "units": "1"}),
         ("dominant", "i2", NO_CLASS, {"long_name": "the most frequent class; the lowest of a tie"}),
         *((short(name), "f4", np.nan, described(name, "mean {} of labelled patches")) for name in record.properties),
@@ -62,7 +67,7 @@ def _declare(path: Path, record: Record, cells: Cells) -> None:
             created.setncatts(attributes)
 
 
-def _planes(rows: Rows, record: Record, size: int) -> Iterator[Plane]:
+def _planes(rows: Rows, record: Record, size: int, packed: bool) -> Iterator[Plane]:
     def deflated(values: np.ndarray, kind: str = "f4") -> bytes:
         return isal_zlib.compress(values.astype(kind, copy=False).data, 1)
 
@@ -70,11 +75,13 @@ def _planes(rows: Rows, record: Record, size: int) -> Iterator[Plane]:
     places, counts = np.unique((rows["label"] - record.labels[0]) * np.int32(size) + rows["cell"], return_counts=True)
     kinds, cells = np.divmod(places, size)
     shares, blank = counts / patches[cells], ratio(0, patches).astype(np.float32)
+    if packed:
+        shares, blank = (WHOLE * shares).round(), np.where(patches, 0, NO_CLASS).astype(np.int16)
     ends = kinds.searchsorted(np.arange(k + 1))
     for kind in range(k):
         plane, own = blank.copy(), slice(ends[kind], ends[kind + 1])
         plane[cells[own]] = shares[own]
-        yield "frequency", (kind,), deflated(plane)
+        yield "frequency", (kind,), deflated(plane, plane.dtype.str)
 
     best = np.zeros(size, np.int64)
     np.maximum.at(best, cells, counts * k + (k - 1 - kinds))
