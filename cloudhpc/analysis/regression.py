@@ -10,11 +10,13 @@ import numpy as np
 from scipy import linalg, special
 
 from cloudhpc.analysis.properties import ratio
+from cloudhpc.errors import require
 
 SHORTEST_RECORD = 5  # calendar years with data
 LEAST_COVER = 2 / 3  # of the record's years, for one cell
 FEWEST_WAVES = 3
 THIN_MONTH = 0.1  # of the usual weight. Such a month counts in the fit, but would only be a spike in the series
+MOST_GIB = 16
 MONTHS_AT_A_TIME = 12
 VALUES_AT_A_TIME = 2**17
 
@@ -52,6 +54,12 @@ class Regression:
         """`months` are consecutive."""
         self.months, self.calendar = months, months.astype(np.int64) % 12
         middles, waves = np.arange(len(months)) + 0.5, max(FEWEST_WAVES, round(len(months) / 24))
+        needed = 8 * cells * (len(months) * platforms + series * (12 * platforms + waves + MONTHS_AT_A_TIME)) / 2**30
+        require(
+            needed <= MOST_GIB,
+            f"trends in {cells:,} cells would take {needed:,.0f} GiB, past the limit of {MOST_GIB}; "
+            "choose a coarser --resolution or a smaller --region",
+        )
         # The first cosine is left out, as it is nearly the line itself.
         cosines = np.cos(np.pi * np.outer(middles / len(months), np.arange(2, waves + 2)))
         self.basis = np.column_stack([(middles - len(months) / 2) / 120, cosines])

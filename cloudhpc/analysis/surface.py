@@ -31,6 +31,7 @@ def surface_trend(field: Field, cells: Cells, selection: Selection) -> xr.Datase
         log.info(f"{field.name} has no trend: that needs ERA5 from {SHORTEST_RECORD} calendar years")
         return xr.Dataset()
     months = np.arange(times[0], times[-1] + np.timedelta64(1, "M"))
+    regression = Regression(months, 1, 1, len(cells))
     sums = np.zeros((len(months), 2, len(cells)))
     for part in field.parts:
         lat, lon, time = (part.array[axis].values for axis in ("lat", "lon", "time"))
@@ -49,7 +50,6 @@ def surface_trend(field: Field, cells: Cells, selection: Selection) -> xr.Datase
                 sums[own] += moments(np.tile(cell, len(chosen)), chosen.ravel(), len(cells), highest=1)
     coordinates = cells.coordinates()
     sums *= np.cos(np.radians(coordinates["lat"][1])).repeat(cells.shape[1])
-    regression = Regression(months, 1, 1, len(cells))
     for weights, totals in sums:
         regression.add(weights[None], totals[None, None])
     found, variables = regression.solve(), {}

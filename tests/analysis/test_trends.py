@@ -83,6 +83,11 @@ def test_the_regression_agrees_with_statsmodels():
         assert fit.error[0, place] == pytest.approx(line.bse[0] * np.sqrt((line.ssr - full.ssr) / 9 / line.scale))
 
 
+def test_a_grid_too_fine_for_memory_is_refused():
+    with pytest.raises(cloudhpc.CloudhpcError, match="past the limit of 16"):
+        Regression(np.arange("2003", "2022", dtype="datetime64[M]"), 2, 4, 6_000_000)
+
+
 def test_a_short_record_is_refused(scattered, tmp_path):
     with pytest.raises(cloudhpc.CloudhpcError, match="5 calendar years, and these are from 2"):
         cloudhpc.trends(scattered, tmp_path / "t.nc")
