@@ -29,7 +29,7 @@ lint: $(VENV)/installed
 	$(BIN)/shellcheck --external-sources jobs/*.sh jobs/lib/*.sh containers/*.sh tests/*.sh .ci/run
 
 bench: $(VENV)/installed
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks $(OPTIONS)
 
 # Installs nothing, so it needs no network. Without a .venv, it uses the Python that is there.
 gpu-check:

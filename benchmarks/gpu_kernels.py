@@ -13,10 +13,9 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from benchmarks import plain_training
+from benchmarks import plain_kernels
 from benchmarks.timing import Times, race, report
 from cloudhpc.ops import dino, dino_loss, nearest_centroid, restoration_loss
 
@@ -93,12 +92,10 @@ class Bench:
 def nearest(bench: Bench, rows: int, dims: int, k: int) -> None:
     x, centroids = torch.randn(rows, dims, device=bench.device), torch.randn(k, dims, device=bench.device)
 
-    def plain(x: Tensor, centroids: Tensor) -> Tensor:
-        return torch.addmm(centroids.square().sum(1), x, centroids.T, alpha=-2).argmin(1)
-
     def arrays(_: Any, x: Any, centroids: Any) -> Any:
         return (x @ (-2 * centroids).T + (centroids * centroids).sum(1)).argmin(1)
 
+    plain = plain_kernels.nearest
     rivals = bench.rivals(lambda *a: nearest_centroid(*a)[0], plain, lambda f: f(x, centroids), arrays, x, centroids)
     job = f"`nearest_centroid`, {rows:,} x {dims:,}, k {k}"
     bench.compare(job, rivals, x.nbytes + centroids.nbytes, 2 * rows * dims * k)
@@ -107,13 +104,7 @@ def nearest(bench: Bench, rows: int, dims: int, k: int) -> None:
 def restoration(bench: Bench, batch: int, size: int, side: int, angles: int) -> None:
     restored = torch.randn(batch, 6, size, size, device=bench.device, requires_grad=True)
     images = torch.randn(batch, 6, side, side, device=bench.device)
-    grids, factor = plain_training.rotation_grids(angles, side, bench.device), side // size
-
-    def plain(restored: Tensor, images: Tensor) -> Tensor:
-        turned = F.grid_sample(images.flatten(0, 1).expand(angles, -1, -1, -1), grids, align_corners=False)
-        turned = (F.avg_pool2d(turned, factor) if factor > 1 else turned).view(angles, *restored.shape)
-        best = (restored.detach() - turned).square().mean(dim=(2, 3, 4)).argmin(dim=0)
-        return (restored - turned[best, torch.arange(batch, device=best.device)]).square().mean()
+    plain, factor = plain_kernels.restoration(angles, side, bench.device), side // size
 
     def arrays(xp: Any, restored: Any, images: Any) -> Any:
         ndimage = import_module("cupyx.scipy.ndimage" if xp.__name__ == "cupy" else "scipy.ndimage")
@@ -157,7 +148,7 @@ def distillation(bench: Bench, batch: int, width: int) -> None:
 def main(device: torch.device) -> None:
     bench = Bench(device)
     torch.manual_seed(0)
-    for sizes in [(20_000, 2048, 42), (100_000, 384, 7), (100_000, 128, 42), (2000, 16_384, 42)]:
+    for sizes in plain_kernels.NEAREST_SHAPES:
         nearest(bench, *sizes)
     for side, angles in [(32, 12), (64, 72)]:
         restoration(bench, 64, 32, side, angles)

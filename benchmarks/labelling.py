@@ -3,8 +3,10 @@
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -51,25 +53,27 @@ def require_same_answer(ours: pd.DataFrame, theirs: pd.DataFrame) -> None:
         np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-3, atol=1e-4, err_msg=name)
 
 
+def pinned(cores: int, *command: object) -> Callable[[], object]:
+    words = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores])), *map(str, command)]
+    return partial(subprocess.run, words, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True, capture_output=True)
+
+
 def main(folder: Path, rounds: int) -> None:
     granules, model = prepare(folder)
-    atlas, table = folder / "atlas", folder / "plain.parquet"
+    atlas, tables = folder / "atlas", [folder / "plain.parquet", folder / "published.parquet"]
     ours = [BIN / "cloudhpc-label", granules, "--model", model, "--out", atlas, "--overwrite", "--device", "cpu"]
-    plain = [sys.executable, Path(__file__).with_name("plain_label.py"), granules, model, table]
-    cores = sorted(os.sched_getaffinity(0))
-
-    def run(command: list, count: int) -> None:
-        pinned = ["taskset", "-c", ",".join(map(str, cores[:count])), *command]
-        subprocess.run(pinned, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True, capture_output=True)
-
+    plain = [sys.executable, "-m", "benchmarks.plain_label", granules, model]
     rivals = {
-        "cloudhpc": lambda: run(ours, 1),
-        "plain script": lambda: run(plain, 1),
-        "two ranks": lambda: run([BIN / "mpirun", "-n", "2", *ours], 2),
+        "cloudhpc": pinned(1, *ours),
+        "plain script": pinned(1, *plain, tables[0]),
+        "published method": pinned(1, *plain, tables[1], "published"),
+        "two ranks": pinned(2, BIN / "mpirun", "-n", "2", *ours),
     }
     times = race(rivals, rounds)
     rows = pd.read_parquet(atlas)
-    require_same_answer(rows, pd.read_parquet(table))
+    for table in tables:
+        require_same_answer(rows, pd.read_parquet(table))
     job = f"`cloudhpc-label`, {COPIES * len(MIX)} granules, {len(rows):,} patches, one core"
     report(job, {name: times[name] for name in ("cloudhpc", "plain script")})
+    report("The same", {name: times[name] for name in ("cloudhpc", "published method")})
     report("The same on two ranks", {"cloudhpc": times["two ranks"], "one rank": times["cloudhpc"]})

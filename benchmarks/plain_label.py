@@ -1,6 +1,6 @@
 """The peer: labelling as a careful scientist would script it, with pyhdf, NumPy and eager PyTorch.
 
-    python benchmarks/plain_label.py GRANULES MODEL OUT.parquet
+    python -m benchmarks.plain_label GRANULES MODEL OUT.parquet [published]
 
 It takes a paper-preset model and imports nothing from cloudhpc, so the tests use it as a reference too.
 """
@@ -9,60 +9,13 @@ import json
 import sys
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
-from pyhdf.SD import SD
 from safetensors import safe_open
 from safetensors.torch import load_file
 
-SIZE = 128
-BANDS = {"Terra": (6, 7, 20, 28, 29, 31), "Aqua": (5, 7, 20, 28, 29, 31)}
-RETRIEVALS = {
-    "cot": "Cloud_Optical_Thickness",
-    "ctp": "cloud_top_pressure_1km",
-    "cer": "Cloud_Effective_Radius",
-    "cwp": "Cloud_Water_Path",
-    "ctt": "cloud_top_temperature_1km",
-    "emissivity": "cloud_emissivity_1km",
-}
-
-
-def tiles(plane: np.ndarray) -> np.ndarray:
-    """A view as (tile row, tile column, y, x)."""
-    rows, cols = plane.shape[0] // SIZE, plane.shape[1] // SIZE
-    return plane[: rows * SIZE, : cols * SIZE].reshape(rows, SIZE, cols, SIZE).swapaxes(1, 2)
-
-
-def radiances(path: Path, bands: tuple[int, ...], keep: np.ndarray) -> np.ndarray:
-    file, planes = SD(str(path)), []
-    for name, wanted in (("EV_500_Aggr1km_RefSB", bands[:2]), ("EV_1KM_Emissive", bands[2:])):
-        sds = file.select(name)
-        attributes = sds.attributes()
-        for band in wanted:  # ascending, so that the stream is inflated once
-            place = attributes["band_names"].split(",").index(str(band))
-            counts = tiles(sds[place])[keep].astype(np.float32)
-            counts[counts > 32767] = np.nan
-            planes.append((counts - attributes["radiance_offsets"][place]) * attributes["radiance_scales"][place])
-    return np.stack(planes, axis=1)
-
-
-def properties(cloud: SD, keep: np.ndarray) -> dict[str, np.ndarray]:
-    columns = {}
-    for short, name in RETRIEVALS.items():
-        sds = cloud.select(name)
-        stored, attributes = tiles(sds[:])[keep], sds.attributes()
-        low, high = attributes["valid_range"]
-        valid = (stored >= low) & (stored <= high)
-        values = (stored.astype(np.float32) - attributes["add_offset"]) * attributes["scale_factor"]
-        columns[f"{short}_mean"] = values.mean(axis=(1, 2), where=valid)
-        if short != "emissivity":
-            columns[f"{short}_std"] = values.std(axis=(1, 2), where=valid)
-    phase = tiles(cloud.select("Cloud_Phase_Infrared_1km")[:])[keep]
-    layers = tiles(cloud.select("Cloud_Multi_Layer_Flag")[:])[keep]
-    flags = {"liquid": phase == 1, "ice": phase == 2, "multilayer": layers > 1}
-    return columns | {f"{name}_fraction": flag.mean(axis=(1, 2)) for name, flag in flags.items()}
+from benchmarks.plain_modis import cut
 
 
 def features(x: torch.Tensor, tensors: dict[str, torch.Tensor]) -> torch.Tensor:
@@ -96,36 +49,18 @@ def features(x: torch.Tensor, tensors: dict[str, torch.Tensor]) -> torch.Tensor:
 
 
 @torch.inference_mode()
-def label(granules: Path, model: Path) -> pd.DataFrame:
+def label(granules: Path, model: Path, published: bool = False) -> pd.DataFrame:
     tensors = load_file(model)
     with safe_open(model, "pt") as file:
         scaling = json.loads(file.metadata()["cloudhpc"])["scaling"]
-    clouds = {(path.name[:3], path.name[9:22]): path for path in granules.rglob("M?D06_L2.*.hdf")}
     tables = []
-    for path in sorted(granules.rglob("M?D021KM.*.hdf")):
-        cloud = SD(str(clouds[path.name[:3], path.name[9:22]]))
-        mask = tiles(cloud.select("Cloud_Mask_1km")[:][:, :, 0].view(np.uint8))
-        cloudy = (mask & 0b110 == 0).mean(axis=(2, 3))
-        keep = (mask & 0b1100_1001 == 0b1001).all(axis=(2, 3)) & (cloudy >= 0.3)  # determined, day, water
-        if not keep.any():
-            continue
-        platform = "Terra" if path.name.startswith("MOD") else "Aqua"
-        pixels = radiances(path, BANDS[platform], keep)
-        valid = ~np.isnan(pixels).any(axis=(1, 2, 3))
-        keep[keep] = valid
-        if not keep.any():
-            continue
+    for platform, pixels, columns in cut(granules, published):
         mean, std = (torch.tensor(scaling[part][platform])[:, None, None] for part in ("mean", "std"))
-        x = features((torch.from_numpy(pixels[valid]) - mean) / std, tensors)
+        x = features((torch.from_numpy(pixels) - mean) / std, tensors)
         distance, index = torch.cdist(x, tensors["centroids"]).min(dim=1)
-        row, col = np.array(keep.nonzero()) * SIZE
-        columns = {"label": index.numpy() + 1, "distance": distance.numpy(), "granule": path.name}
-        columns |= {"row": row, "col": col, "cloud_fraction": cloudy[keep]}
-        for name in ("Latitude", "Longitude", "Scan_Start_Time", "Sensor_Zenith", "Solar_Zenith"):
-            columns[name] = cloud.select(name)[:][(row + 64) // 5, (col + 64) // 5]
-        tables.append(pd.DataFrame(columns | properties(cloud, keep)))
+        tables.append(pd.DataFrame({"label": index.numpy() + 1, "distance": distance.numpy(), **columns}))
     return pd.concat(tables, ignore_index=True)
 
 
 if __name__ == "__main__":
-    label(Path(sys.argv[1]), Path(sys.argv[2])).to_parquet(sys.argv[3])
+    label(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[4:] == ["published"]).to_parquet(sys.argv[3])

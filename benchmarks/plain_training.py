@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Iterator
+from functools import cache
 
 import timm
 import torch
@@ -94,25 +95,30 @@ def deepcluster(patches: Tensor, batch_size: int, device: torch.device) -> Steps
             yield loss
 
 
+@cache
 def rotation_grids(angles: int, side: int, device: torch.device) -> Tensor:
     radians = torch.arange(angles, device=device) * (2 * torch.pi / angles)
     turns = torch.stack([radians.cos(), -radians.sin(), 0 * radians, radians.sin(), radians.cos(), 0 * radians], dim=1)
     return F.affine_grid(turns.view(angles, 2, 3), [angles, 1, side, side], align_corners=False)
 
 
-def ricc(patches: Tensor, batch_size: int, device: torch.device) -> Steps:
-    """Every one of the 72 rotations goes through the network, as published."""
-    network = Autoencoder(patches.shape[1], 32).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+def published_loss(network: nn.Module, images: Tensor) -> Tensor:
+    """Every one of the 72 rotations goes through the network."""
+    grids = rotation_grids(72, images.shape[-1], images.device)
+    turned = F.grid_sample(images.flatten(0, 1).expand(72, -1, -1, -1), grids, align_corners=False)
+    turned = F.avg_pool2d(turned, images.shape[-1] // 32).view(72, len(images), -1, 32, 32)
+    with autocast(images.device):
+        restored = network(turned.flatten(0, 1).contiguous(memory_format=torch.channels_last))
+    restored = restored.float().unflatten(0, (72, len(images)))
+    restoration = (restored[0] - turned).square().mean(dim=(2, 3, 4)).amin(dim=0).mean()
+    return 32 * (restored - restored[0]).square().mean() + 80 * restoration
+
+
+def ricc(patches: Tensor, batch_size: int, device: torch.device, network: nn.Module | None = None) -> Steps:
+    network = (network or Autoencoder(patches.shape[1], 32)).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimizer = torch.optim.SGD(network.parameters(), 0.01, fused=True)
-    grids = rotation_grids(72, patches.shape[-1], device)
     for (images,) in batches(torch.utils.data.TensorDataset(patches), batch_size, device):
-        turned = F.grid_sample(images.flatten(0, 1).expand(72, -1, -1, -1), grids, align_corners=False)
-        turned = F.avg_pool2d(turned, patches.shape[-1] // 32).view(72, batch_size, -1, 32, 32)
-        with autocast(device):
-            restored = network(turned.flatten(0, 1).contiguous(memory_format=torch.channels_last))
-        restored = restored.float().unflatten(0, (72, batch_size))
-        restoration = (restored[0] - turned).square().mean(dim=(2, 3, 4)).amin(dim=0).mean()
-        loss = 32 * (restored - restored[0]).square().mean() + 80 * restoration
+        loss = published_loss(network, images)
         loss.backward()
         nn.utils.clip_grad_norm_(network.parameters(), 1)
         optimizer.step()

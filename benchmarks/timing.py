@@ -9,10 +9,14 @@ HEADER = "| Job | cloudhpc | Peer | Peer's time | Ratio |\n|---|---|---|---|---|
 Times = dict[str, list[float]]
 
 
-def race(rivals: Mapping[str, Callable[[], object]], rounds: int) -> Times:
+def race(rivals: Mapping[str, Callable[[], object]], rounds: int, settle: float = 0) -> Times:
+    """With `settle` seconds, each turn waits for the last rival's threads to stop spinning, and wakes its own."""
     times: Times = {name: [] for name in rivals}
     for _ in range(rounds):
         for name, rival in rivals.items():
+            if settle:
+                time.sleep(settle)
+                rival()
             start = time.perf_counter()
             rival()
             times[name].append(time.perf_counter() - start)
@@ -22,7 +26,7 @@ def race(rivals: Mapping[str, Callable[[], object]], rounds: int) -> Times:
 def spread(seconds: list[float]) -> str:
     """The median, then the least and the most."""
     scale, unit = (1, "s") if statistics.median(seconds) >= 1 else (1000, "ms")
-    middle, low, high = (f"{summary(seconds) * scale:.3g}" for summary in (statistics.median, min, max))
+    middle, low, high = (f"{float(f'{summary(seconds) * scale:.3g}'):,g}" for summary in (statistics.median, min, max))
     return f"{middle} {unit} ({low}-{high})"
 
 

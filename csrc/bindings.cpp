@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 #include <omp.h>
 
+#include "convolution/kernel.h"
 #include "dino_loss/kernel.h"
 #include "nearest_centroid/kernel.h"
 #include "restoration_loss/kernel.h"
@@ -132,6 +133,29 @@ template <class T> void bind_dino_loss(nb::module_& module) {
     });
 }
 
+void bind_convolution(nb::module_& module) {
+    module.def(
+        "convolution",
+        [](HostArray<const float, 4> input, HostArray<const float, 4> weights, HostArray<const float, 1> bias,
+           HostArray<float, 4> output, float slope) {
+            const size_t from = input.shape(0), side = output.shape(0), batch = input.shape(2), inputs = input.shape(3);
+            const size_t outputs = bias.size(), taps = weights.shape(0);
+            require(input.size() && outputs && from <= kLargestSide, "an array is empty or too large");
+            require(input.shape(1) == from && has_shape(output, {side, side, batch, outputs}) &&
+                        (side == from || side == 2 * from || 2 * side == from) && batch % kBatchMultiple == 0 &&
+                        outputs % kOutputMultiple == 0,
+                    "the maps don't match");
+            const bool tiled = side == from && side % kTile == 0 && inputs % kPanel == 0;
+            require((taps == 9 || (tiled && taps == kWindow * kWindow)) &&
+                        has_shape(weights, {taps, outputs / kPanel, inputs, kPanel}),
+                    "the weights don't match");
+            nb::gil_scoped_release unlocked;
+            run_cpu(Convolution{input.data(), weights.data(), bias.data(), output.data(), int(from), int(side),
+                                int64_t(batch), int64_t(inputs), int64_t(outputs), taps != 9, slope});
+        },
+        exact("input"), exact("weights"), exact("bias"), exact("output"), nb::arg("slope"));
+}
+
 template <class T>
 Squares<T> squares_of(const HostArray<const T, 2>& plane, const HostArray<const int64_t, 2>& corners, int size,
                       const std::array<double, 5>& p) {
@@ -183,11 +207,12 @@ template <class T> void bind_ward(nb::module_& module, const char* name) {
                 new (self) Chain(points.data(), int(points.shape(0)), int64_t(points.shape(1)), scale);
             },
             exact("points"), nb::arg("scale"), nb::keep_alive<1, 2>())
+        .def_ro("needs_products", &Chain::needs_products)
         .def(
             "add_products",
             [](Chain& self, HostArray<const float, 2> products, size_t top, size_t left, float error) {
                 const size_t rows = products.shape(0), columns = products.shape(1), count = self.count();
-                require(top < count && left <= top && top + rows <= count &&
+                require(self.needs_products && top < count && left <= top && top + rows <= count &&
                             (top == left ? rows == columns : left + columns <= top),
                         "the block lies outside the lower triangle");
                 nb::gil_scoped_release unlocked;
@@ -220,6 +245,7 @@ NB_MODULE(_native, module) {
     bind_dino_loss<float>(module);
     bind_dino_loss<Float16>(module);
     bind_dino_loss<BFloat16>(module);
+    bind_convolution(module);
     bind_squares<uint16_t>(module);
     bind_squares<int16_t>(module);
     bind_squares<uint8_t>(module);

@@ -40,7 +40,7 @@ def ward(x: Any, device: torch.device | str | None = None) -> np.ndarray:
     chain_type = _native.WardChain32 if points.dtype == torch.float32 else _native.WardChain64
     chain = chain_type(points.cpu().numpy(), scale)
     error = (min(features, SLICE) + features / SLICE + 8) * 2.0**-24
-    for products, top, left in _products(points.to(device), scale):
+    for products, top, left in _products(points.to(device), scale) if chain.needs_products else ():
         chain.add_products(products, top, left, error)
     with Progress("Ward merges", rows - 1, "merge") as progress:
         while progress.done < rows - 1:

@@ -1,11 +1,15 @@
 """The two features of a RICC autoencoder that can be clustered."""
 
+from functools import cached_property
+from itertools import chain
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cloudhpc.methods.autoencoder import SIZE, Autoencoder, Disc, frozen, shrink
+from cloudhpc.ops.convolution import PackedConvolutions, can_pack
 from cloudhpc.training.method import Encoder
 
 POOLED_STAGES = 4  # the fifth is 2 x 2, too small to have a texture
@@ -21,10 +25,17 @@ class DecoderFeatures(Encoder):
     def __init__(self, disc: Disc, network: Autoencoder) -> None:
         super().__init__()
         stages = [frozen(stage) for stage in (*network.encoder, *network.decoder[:3])]
-        self.disc, self.layers = disc, nn.Sequential(*stages[:-1], stages[-1][:2])
+        self.disc, self.layers = disc, nn.Sequential(*chain(*stages[:-1]), *stages[-1][:2])
 
     def forward(self, patches: Tensor) -> Tensor:
-        return self.layers(shrink(self.disc(patches))).permute(0, 2, 3, 1).flatten(1)
+        images = shrink(self.disc(patches))
+        if images.is_cpu and images.dtype == torch.float32 and self.packed:
+            return self.packed(images).flatten(1)
+        return self.layers(images).permute(0, 2, 3, 1).flatten(1)
+
+    @cached_property
+    def packed(self) -> PackedConvolutions | None:
+        return PackedConvolutions(list(self.layers), SIZE) if can_pack(list(self.layers)) else None
 
 
 class PooledFeatures(Encoder):

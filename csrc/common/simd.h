@@ -16,6 +16,13 @@ template <class T, int Bytes> struct alignas(Bytes) Simd {
     typedef T Vector __attribute__((vector_size(Bytes)));
     static constexpr int lanes = Bytes / sizeof(T);
     Vector v;
+
+    static Simd load(const T* from) {
+        Simd loaded;
+        std::memcpy(&loaded.v, from, Bytes);
+        return loaded;
+    }
+    void store(T* to) const { std::memcpy(to, &v, Bytes); }
 };
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }

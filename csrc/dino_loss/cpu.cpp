@@ -1,6 +1,7 @@
 // A task for each image, whose rows then stay in the cache from one pass to the next.
 #include <cmath>
 
+#include "common/pages.h"
 #include "common/simd.h"
 #include "dino_loss/kernel.h"
 
@@ -110,6 +111,7 @@ void run_cpu(const DinoLoss<float>& job) {
 }
 
 void run_cpu(const DinoGradient<float>& job) {
+    prefer_huge_pages(job.gradient, job.student_rows() * job.width * sizeof(float));
     parallel_for(job.student_rows(), [&](auto, int64_t row) { differentiate(job, row); });
 }
 

@@ -1,14 +1,15 @@
 // A lower bound on the squared Ward distance of every pair of clusters, in 16 bits each.
 #pragma once
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <new>
+#include <vector>
+
+#include "common/pages.h"
 
 namespace cloudhpc {
 
@@ -35,16 +36,15 @@ inline float decode(Code code) {
 class Bounds {
   public:
     explicit Bounds(int64_t count) : codes_(nullptr, std::free) {
-        constexpr size_t huge_page = 2 << 20;
-        const size_t bytes = (place((count + 7) / 8 * 8, 0) * sizeof(Code) / huge_page + 1) * huge_page;
-        codes_.reset(static_cast<Code*>(std::aligned_alloc(huge_page, bytes)));
+        const size_t bytes = (place((count + 7) / 8 * 8, 0) * sizeof(Code) / kHugePage + 1) * kHugePage;
+        codes_.reset(static_cast<Code*>(std::aligned_alloc(kHugePage, bytes)));
         if (!codes_) throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
-        madvise(codes_.get(), bytes, MADV_HUGEPAGE);
-#endif
+        for (int64_t row = 0; row < count; ++row) starts_.push_back(place(row, 0));
+        prefer_huge_pages(codes_.get(), bytes);
     }
 
     Code& below(int64_t row, int64_t column) { return codes_.get()[place(row, column)]; }
+    const int64_t* starts() const { return starts_.data(); }  // of each row, from the first's
     Code& between(int64_t a, int64_t b) { return a > b ? below(a, b) : below(b, a); }
 
   private:
@@ -54,6 +54,7 @@ class Bounds {
     }
 
     std::unique_ptr<Code, decltype(&std::free)> codes_;
+    std::vector<int64_t> starts_;
 };
 
 }  // namespace cloudhpc

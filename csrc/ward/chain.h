@@ -8,6 +8,7 @@
 
 #include "ward/bounds.h"
 #include "ward/centroids.h"
+#include "ward/coordinates.h"
 #include "ward/history.h"
 
 namespace cloudhpc {
@@ -16,11 +17,14 @@ template <class T> class WardChain {
   public:
     // The products to come are of the centred points times `scale`.
     WardChain(const T* points, int count, int64_t dims, double scale)
-        : bounds_(count), centroids_(points, count, dims), history_(points, count, dims), unit_(scale * scale),
-          norms_(count), alive_(count), sizes_(count, 1), row_(count), other_row_(count), last_search_(count, -1) {
+        : needs_products(dims > kFewDimensions), bounds_(needs_products ? count : 0),
+          coordinates_(points, count, needs_products ? 0 : dims, scale), centroids_(points, count, dims),
+          history_(points, count, dims), unit_(scale * scale), norms_(count), alive_(count), sizes_(count, 1), row_(count),
+          other_row_(count), last_search_(count, -1) {
         std::iota(alive_.begin(), alive_.end(), 0);
     }
 
+    const bool needs_products;
     int count() const { return int(norms_.size()); }
     int clusters() const { return int(alive_.size()); }
 
@@ -52,8 +56,13 @@ template <class T> class WardChain {
         const Link last = chain_.back();
         const int partner = chain_[chain_.size() - 2].slot;
         chain_.resize(chain_.size() - 2);
-        update_bounds(last.slot, partner, last.squared);
+        if (needs_products) update_bounds(last.slot, partner, last.squared);
         const int gone = std::min(last.slot, partner), kept = std::max(last.slot, partner);
+        const int from = position(gone), to = position(kept);
+        sizes_[to] += sizes_[from];
+        coordinates_.merge(from, to, double(sizes_[from]) / sizes_[to]);
+        alive_.erase(alive_.begin() + from);
+        sizes_.erase(sizes_.begin() + from);
         centroids_.merge(gone, kept);
         history_.record(gone, kept, std::sqrt(last.squared));
     }
@@ -75,12 +84,24 @@ template <class T> class WardChain {
         const int own = position(slot), live = clusters();
         const int* alive = alive_.data();
         Code* row = &bounds_.below(slot, 0);
-        for (int i = 0; i < own; ++i) visit(i, row[8 * int64_t(alive[i])]);
-        for (int i = own + 1; i < live; ++i) visit(i, bounds_.below(alive[i], slot));
+        constexpr int ahead = 128;  // nearly every cache line is a miss, which no hardware foresees
+        for (int i = 0; i < own; ++i) {
+            __builtin_prefetch(row + 8 * int64_t(alive[std::min(i + ahead, own)]));
+            visit(i, row[8 * int64_t(alive[i])]);
+        }
+        const int64_t* starts = bounds_.starts();
+        Code* column = &bounds_.below(0, slot);
+        for (int i = own + 1; i < live; ++i) {
+            __builtin_prefetch(column + starts[alive[std::min(i + ahead, live - 1)]]);
+            visit(i, column[starts[alive[i]]]);
+        }
     }
 
     void load_row(int slot, Code* row) {
-        along_row(slot, [row](int i, Code bound) { row[i] = bound; });
+        if (needs_products)
+            along_row(slot, [row](int i, Code bound) { row[i] = bound; });
+        else
+            coordinates_.write_bounds(position(slot), sizes_, row);
         row[position(slot)] = 0xffff;
     }
 
@@ -115,7 +136,7 @@ template <class T> class WardChain {
             if (sizes_[i] == 1 && std::exchange(last_search_[centroids_.first_twin(other)], searches_) == searches_) continue;
             const double squared = other == favourite ? to_favourite : centroids_.squared_distance(slot, other);
             if (squared == 0) return {other, 0};
-            row[i] = bounds_.between(slot, other) = floor_code(squared);
+            if (needs_products) row[i] = bounds_.between(slot, other) = floor_code(squared);
             best = std::min(best, squared);
             contenders_.push_back({other, squared});
         }
@@ -175,14 +196,11 @@ template <class T> class WardChain {
                 from_a[i] = encode((height + rise) * (1 - 2e-6f));
             }
         });
-        const int kept = std::max(a, b), gone = position(std::min(a, b));
-        along_row(kept, [from_a](int i, Code& bound) { bound = from_a[i]; });
-        sizes_[position(kept)] = size_a + size_b;
-        alive_.erase(alive_.begin() + gone);
-        sizes_.erase(sizes_.begin() + gone);
+        along_row(std::max(a, b), [from_a](int i, Code& bound) { bound = from_a[i]; });
     }
 
     Bounds bounds_;
+    Coordinates coordinates_;
     Centroids<T> centroids_;
     History<T> history_;
     double unit_;               // of the bounds, per squared unit of the points

@@ -27,9 +27,12 @@ CASES = {
 
 
 def assert_scipys_tree(x, device):
-    found, expected = ward(torch.as_tensor(x, device=device)), scipy_hierarchy.linkage(np.float64(x), "ward")
-    assert_array_equal(found[:, [0, 1, 3]], expected[:, [0, 1, 3]])
-    assert_allclose(found[:, 2], expected[:, 2], rtol=1e-10)
+    """Up to 8 features take a path of their own, so they are also tried with zeros beside them."""
+    for points in [x, np.pad(x, ((0, 0), (0, 8)))][: 1 + (x.shape[1] <= 8)]:
+        found = ward(torch.as_tensor(points, device=device))
+        expected = scipy_hierarchy.linkage(np.float64(points), "ward")
+        assert_array_equal(found[:, [0, 1, 3]], expected[:, [0, 1, 3]])
+        assert_allclose(found[:, 2], expected[:, 2], rtol=1e-10)
 
 
 @pytest.mark.parametrize("case", CASES)
