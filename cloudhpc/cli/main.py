@@ -1,7 +1,5 @@
 """Entry points: logging, one-line errors and exit statuses."""
 
-import atexit
-import gc
 import logging
 import os
 import sys
@@ -31,9 +29,6 @@ def _run(app: Callable[[], None]) -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.CRITICAL if launched_rank() else logging.INFO)
     log.propagate = False
-    # Importing torch makes a million lasting objects. Searching them for cycles would add a second to each command.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     try:
         app()
     except Stopped as stop:
