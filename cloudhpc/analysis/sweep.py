@@ -9,6 +9,8 @@ from cloudhpc.clustering import cut_tree, kmeans, ward
 from cloudhpc.clustering.scores import scores
 from cloudhpc.errors import require
 
+DISTINCT = 0.5  # a silhouette above this shows separate groups
+
 
 def partitions(x: Tensor, ks: range, algorithm: str) -> np.ndarray:
     """(k, rows). One tree serves every k. For a k-means model, its cuts are where Lloyd's iteration starts."""
@@ -31,7 +33,10 @@ def sweep(x: Tensor, ks: range, algorithm: str) -> xr.Dataset:
     # The elbow is where distortion lies furthest under the chord between its ends.
     elbow = np.linspace(1, 0, len(ks)) - _stretched(found.distortion)
     curves = {"distortion": elbow, "silhouette": found.silhouette, "calinski_harabasz": found.calinski_harabasz}
-    agreement = np.mean([_stretched(curve) for curve in curves.values()], axis=0)
+    # On a continuum, two of the scores only fall as k grows, and would always choose the least.
+    distinct = found.silhouette.max() > DISTINCT
+    voters = [curve for curve in curves.values() if distinct or 0 < curve.argmax() < len(ks) - 1] or [elbow]
+    agreement = np.mean([_stretched(curve) for curve in voters], axis=0)
     variables = {name: ("k", getattr(found, name), {"best_k": ks[curve.argmax()]}) for name, curve in curves.items()}
     attributes = {"recommended_k": ks[agreement.argmax()], "algorithm": algorithm, "patches": len(x)}
     return xr.Dataset(variables | {"agreement": ("k", agreement)}, {"k": list(ks)}, attributes)

@@ -24,7 +24,7 @@ def sweep(data: xr.Dataset) -> Figure:
         axes.set(title=title, xlabel="Number of classes, k")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.suptitle(
-        f"On the {data.space} of {data.attrs['patches']:,} patches, the scores agree best at k = {data.recommended_k}"
+        f"On the {data.space} of {data.attrs['patches']:,} patches, the recommended k is {data.recommended_k}"
     )
     return figure
 

@@ -32,10 +32,17 @@ def test_scores_are_scikit_learns(dims, algorithm, device):
         assert_allclose(found.distortion, [spread.to_numpy().sum() for spread in spreads], 1e-5)
 
 
-@pytest.mark.parametrize("k", [3, 7, 12])
+@pytest.mark.parametrize("k", [2, 3, 7, 12])
 def test_the_planted_k_is_recommended(k):
     x = torch.from_numpy(make_blobs(600, 20, centers=k, cluster_std=2, random_state=k)[0])
     assert sweep(x, range(2, 21), "ward").recommended_k == k
+
+
+def test_a_continuum_gets_the_elbow():
+    x = np.random.default_rng(0).normal(size=(600, 6)) * [3, 1, 1, 1, 1, 1]
+    found = sweep(torch.from_numpy(x), range(2, 21), "ward")
+    assert found.silhouette.best_k == found.calinski_harabasz.best_k == 2
+    assert found.recommended_k == found.distortion.best_k > 4
 
 
 def test_every_part_for_a_vit(scenes, inputs, tmp_path):
