@@ -29,7 +29,8 @@ lint: $(VENV)/installed
 	$(BIN)/shellcheck --external-sources jobs/*.sh jobs/lib/*.sh containers/*.sh tests/*.sh .ci/run
 
 bench: $(VENV)/installed
-	$(BIN)/python -m benchmarks $(OPTIONS)
+	mkdir -p bench-data
+	bash -o pipefail -c '$(BIN)/python -m benchmarks $(OPTIONS) | tee bench-data/table.md'
 
 # Installs nothing, so it needs no network. Without a .venv, it uses the Python that is there.
 gpu-check:

@@ -4,9 +4,6 @@ python -m benchmarks.analyses [--only scale sweep calibration]
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -16,7 +13,7 @@ import numpy as np
 import torch
 from sklearn import datasets, metrics
 
-from benchmarks.timing import HEADER, race, report
+from benchmarks.timing import HEADER, cost, race, report
 from cloudhpc.analysis.record import open_record
 from cloudhpc.analysis.selection import Selection
 from cloudhpc.analysis.sources import find_source
@@ -46,13 +43,7 @@ def scale(data: Path) -> None:
         print(f"{whole.days.sum():,} rows")
     for words in (["grid"], ["grid", "--period", "day"], ["trends"], ["transitions"], ["export"]):
         with tempfile.TemporaryDirectory(dir=data) as folder:
-            command = [sys.executable, "-m", "cloudhpc", *words, str(atlas), "--out", f"{folder}/out.nc"]
-            start, process = time.perf_counter(), subprocess.Popen(command, stdout=subprocess.DEVNULL)
-            _, status, usage = os.wait4(process.pid, 0)
-            assert status == 0
-            print(
-                f"{' '.join(words)}: {time.perf_counter() - start:.0f} s, {usage.ru_maxrss / 2**20:.2f} GiB", flush=True
-            )
+            print(*words, cost([*words, atlas.absolute(), "--out", "out.nc"], Path(folder)), flush=True)
 
 
 def sweep(rows: int = 51_000, features: int = 384) -> None:

@@ -1,8 +1,11 @@
 """Rivals take turns, so that a busy moment on the machine falls on all of them."""
 
 import statistics
+import subprocess
+import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 HEADER = "| Job | cloudhpc | Peer | Peer's time | Ratio |\n|---|---|---|---|---|"
 
@@ -36,3 +39,13 @@ def report(job: str, times: Times, ours: str = "cloudhpc") -> None:
     peer = min(medians.keys() - {ours}, key=medians.__getitem__)
     ratio = medians[peer] / medians[ours]
     print(f"| {job} | {spread(times[ours])} | {peer} | {spread(times[peer])} | {ratio:.1f}x |", flush=True)
+
+
+def cost(words: Sequence[object], folder: Path) -> str:
+    """The time and peak memory of a cloudhpc command, run in `folder`."""
+    # A child's peak starts at its parent's size, so a small process stands between.
+    measure = "import os, sys; _, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0); "
+    measure += "print(usage.ru_maxrss); sys.exit(bool(status))"
+    command = [sys.executable, "-c", measure, sys.executable, "-m", "cloudhpc", *map(str, words)]
+    start, output = time.perf_counter(), subprocess.check_output(command, cwd=folder)
+    return f"{time.perf_counter() - start:.1f} s, {int(output.split()[-1]) / 2**20:.2f} GiB"

@@ -51,6 +51,11 @@ def advance(steps: plain_training.Steps, count: int) -> None:
     assert deque(islice(steps, count), maxlen=1)[0].isfinite().item()  # which waits for the device
 
 
+def advance_peer(steps: plain_training.Steps, count: int) -> None:
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        advance(steps, count)
+
+
 def compare(method: str, device: torch.device, batch_size: int, side: int, steps: int, rounds: int) -> None:
     """A round is one epoch of `steps`."""
     case = CASES[method]
@@ -58,11 +63,10 @@ def compare(method: str, device: torch.device, batch_size: int, side: int, steps
     with tempfile.TemporaryDirectory() as folder:
         np.save(arrays := Path(folder, "patches.npy"), patches.numpy())
         cloudhpc.patches(arrays, store := Path(folder, "patches.h5"))
-        trainings = {
-            "cloudhpc": ours(method, PatchStore(store), device, batch_size=batch_size),
-            case.peer: getattr(plain_training, method)(patches, batch_size, device),
+        rivals = {
+            "cloudhpc": partial(advance, ours(method, PatchStore(store), device, batch_size=batch_size), steps),
+            case.peer: partial(advance_peer, getattr(plain_training, method)(patches, batch_size, device), steps),
         }
-        rivals = {name: partial(advance, training, steps) for name, training in trainings.items()}
         race(rivals, 1)
         report(f"{case.title}, {steps} steps of {batch_size}", race(rivals, rounds))
 
@@ -71,7 +75,6 @@ def main() -> None:
     """A CPU gets small batches, as the paper's would take minutes each."""
     on_gpu = torch.cuda.is_available()
     device = torch.device("cuda:0" if on_gpu else "cpu")
-    torch.backends.cudnn.benchmark = True  # for the peers
     for method, case in CASES.items():
         batch_size, steps = (METHODS[method].presets["paper"].batch_size, 24) if on_gpu else (4, 2)
         compare(method, device, batch_size, case.side, steps, rounds=3)

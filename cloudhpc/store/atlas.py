@@ -7,10 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from cloudhpc.store.files import parse_header
-from cloudhpc.store.journal import LEDGER, MAIN, MANIFEST, Journal, committed, open_journal, schema_of
+from cloudhpc.store.journal import LEDGER, MAIN, MANIFEST, Journal, committed, open_journal, read_part, schema_of
 
 VERSION = 1
 CLEAR = "_clear"
@@ -27,7 +26,7 @@ def read_header(folder: Path) -> dict[str, Any]:
 
 def finished(folder: Path) -> pa.ChunkedArray:
     """Keys of the granules that need no more work. Failed ones are tried again."""
-    ledgers = (pq.ParquetFile(folder / LEDGER / part).read(["key", "status"]) for part in committed(folder))
+    ledgers = (read_part(folder / LEDGER / part, ["key", "status"]) for part in committed(folder))
     keys = (ledger["key"].filter(pc.not_equal(ledger["status"], "failed")) for ledger in ledgers)
     return pa.chunked_array([chunk for some in keys for chunk in some.chunks], pa.string())
 

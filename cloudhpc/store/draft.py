@@ -1,18 +1,17 @@
 """A patch store in the making.
 
-HDF5 can't be appended to safely, so patches are committed to a journal beside the store. The store is
-then written anew from the journal and from its own earlier contents, and renamed into place.
+HDF5 can't be appended to safely, so columns are committed to a journal beside the store, and pixels to a spool.
+A spool that holds just the store's pixels, in order, becomes the store. Otherwise the store is written anew from
+the spool and from its own earlier contents.
 
 Every patch has a seeded `draw` in [0, 1). A granule's `reach` says that all its patches with a lower
 draw are held; a sample is the patches with the lowest draws.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,33 +19,38 @@ import pyarrow as pa
 
 from cloudhpc.errors import InputError
 from cloudhpc.settings import require_same
-from cloudhpc.store.journal import LEDGER, MAIN, Journal, open_journal, schema_of
+from cloudhpc.store.files import move
+from cloudhpc.store.hdf5 import ARRAY_OFFSET, wrap
+from cloudhpc.store.journal import LEDGER, MAIN, Journal, open_journal, read_part, schema_of
 from cloudhpc.store.patches import VERSION, PatchStore, write_store
+from cloudhpc.store.spool import Spool
 
 LEDGER_COLUMNS = {"key": "str", "reach": "float64", "patches": "int64"}
-PATCHES_AT_A_TIME = 1024
+SPOOL, SHELL = "_pixels", "_shell.h5"
+BYTES_AT_A_TIME = 2**24
 
 
-@dataclass
-class _Piece:
-    """The earlier store, or one part of the journal. Its rows follow its ledger's order."""
+class _Piece(NamedTuple):
+    """The earlier store, or the journal. Its rows follow its ledger's order."""
 
     ledger: pd.DataFrame
     rows: pd.DataFrame
-    pixels: Callable[[], np.ndarray]
+    pixels: Any
 
 
 class Draft:
-    def __init__(self, journal: Journal, earlier: PatchStore | None, shape: tuple[int, int, int]) -> None:
-        self.journal, self.earlier, self.shape = journal, earlier, shape
-        self.names = [name for name in journal.schemas[MAIN].names if name != "pixels"]
+    def __init__(self, journal: Journal, shape: tuple[int, int, int]) -> None:
+        self.journal, self.shape = journal, shape
+        self.earlier: PatchStore | None = None
         self.finished = False
+        if not (journal.folder / SPOOL).exists():  # it became the store, just before a kill
+            journal.clear()
+        self.spool = Spool(journal.folder / SPOOL, shape, len(self._committed(MAIN, ["draw"])))
+        journal.before_commit = self.spool.sync
 
     def add(self, key: str, reach: float, pixels: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
-        kind = self.journal.schemas[MAIN].field("pixels").type
-        blobs = pa.Array.from_buffers(kind, len(pixels), [None, pa.py_buffer(pixels.reshape(-1))])
-        entry = {"key": [key], "reach": [reach], "patches": [len(pixels)]}
-        self.journal.add({LEDGER: entry, MAIN: {**columns, "pixels": blobs}})
+        self.spool.append(pixels)
+        self.journal.add({LEDGER: {"key": [key], "reach": [reach], "patches": [len(pixels)]}, MAIN: columns})
 
     def reaching(self, limit: float) -> pa.ChunkedArray:
         """Keys of the granules whose patches under `limit` are all held. A later entry never reaches less far."""
@@ -64,16 +68,24 @@ class Draft:
         if self.earlier and not self.journal.parts:
             self.finished = True
             return len(self.earlier)
-        pieces = self._pieces(self.names)
+        names = self.journal.schemas[MAIN].names
+        pieces = self._pieces(names)
         ledger, rows = _latest(pieces)
         rows = rows[rows["draw"] < limit].sort_values("key", kind="stable").reset_index(drop=True)
         if len(rows):
             ledger = ledger.sort_values("key")
             ledger["patches"] = ledger["key"].map(rows["key"].value_counts()).fillna(0).astype("int64")
             ledger["reach"] = ledger["reach"].clip(upper=limit)
-            columns = {name: rows[name].to_numpy() for name in self.names}
+            columns = {name: rows[name].to_numpy() for name in names}
             entries = {name: ledger[name].to_numpy() for name in LEDGER_COLUMNS}
-            write_store(path, identity, (len(rows), *self.shape), _runs(pieces, rows), columns, entries)
+            shape, shell = (len(rows), *self.shape), self.journal.folder / SHELL
+            in_order = not self.earlier and np.array_equal(rows["place"], np.arange(self.spool.count))
+            if in_order and self.spool.end >= 2 * ARRAY_OFFSET:
+                write_store(shell, identity, shape, [], columns, entries)
+                wrap(self.spool.path, self.spool.end, shell)
+                move(self.spool.path, path)
+            else:
+                write_store(path, identity, shape, self._runs(pieces, rows), columns, entries)
         self.finished = True
         return len(rows)
 
@@ -82,15 +94,23 @@ class Draft:
         pieces = []
         if store := self.earlier:
             rows = pd.DataFrame({name: store.column(name) for name in names})
-            pieces.append(_Piece(pd.DataFrame(store.ledger()), rows, lambda: store.pixels))
-        for part in self.journal.parts:
-            ledger, rows = self.journal.read(LEDGER, part), self.journal.read(MAIN, part, names)
-            pieces.append(_Piece(ledger.to_pandas(), rows.to_pandas(), partial(self._pixels, part)))
+            pieces.append(_Piece(pd.DataFrame(store.ledger()), rows, store.pixels))
+        if self.journal.parts:
+            ledger, rows = self._committed(LEDGER, list(LEDGER_COLUMNS)), self._committed(MAIN, names)
+            pieces.append(_Piece(ledger.to_pandas(), rows.to_pandas(), self.spool))
         return pieces
 
-    def _pixels(self, part: str) -> np.ndarray:
-        blobs = self.journal.read(MAIN, part, ["pixels"])["pixels"].combine_chunks()
-        return np.frombuffer(blobs.buffers()[1], np.float32, len(blobs) * np.prod(self.shape)).reshape(-1, *self.shape)
+    def _committed(self, table: str, names: list[str]) -> pa.Table:
+        parts = [read_part(self.journal.folder / table / part, names) for part in self.journal.parts]
+        return pa.concat_tables(parts) if parts else pa.table({})
+
+    def _runs(self, pieces: list[_Piece], rows: pd.DataFrame) -> Iterator[tuple[int, np.ndarray]]:
+        longest = max(1, BYTES_AT_A_TIME // (4 * np.prod(self.shape)))
+        for number, group in rows.groupby("piece"):
+            targets, places = group.index.to_numpy(), group["place"].to_numpy()
+            breaks = np.flatnonzero((np.diff(targets) != 1) | (targets[1:] % longest == 0)) + 1
+            for run, sources in zip(np.split(targets, breaks), np.split(places, breaks), strict=True):
+                yield int(run[0]), pieces[number].pixels[sources]
 
 
 def _latest(pieces: list[_Piece]) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -104,14 +124,6 @@ def _latest(pieces: list[_Piece]) -> tuple[pd.DataFrame, pd.DataFrame]:
     return ledger[latest], rows[latest.to_numpy().repeat(ledger["patches"])]
 
 
-def _runs(pieces: list[_Piece], rows: pd.DataFrame) -> Iterator[tuple[int, np.ndarray]]:
-    for number, group in rows.groupby("piece"):
-        pixels, targets, places = pieces[number].pixels(), group.index.to_numpy(), group["place"].to_numpy()
-        breaks = np.flatnonzero((np.diff(targets) != 1) | (targets[1:] % PATCHES_AT_A_TIME == 0)) + 1
-        for run, sources in zip(np.split(targets, breaks), np.split(places, breaks), strict=True):
-            yield int(run[0]), pixels[sources]
-
-
 @contextmanager
 def open_draft(
     path: Path, identity: Mapping[str, Any], columns: Mapping[str, str], shape: tuple[int, int, int], overwrite: bool
@@ -119,10 +131,9 @@ def open_draft(
     if path.is_dir():
         raise InputError(path, "is a folder, and a patch store is a file. Choose another --out")
     folder = path.with_name(path.name + ".partial")
-    main = schema_of({**columns, "draw": "float64"}).append(pa.field("pixels", pa.binary(4 * int(np.prod(shape)))))
-    schemas = {MAIN: main, LEDGER: schema_of(LEDGER_COLUMNS)}
+    schemas = {MAIN: schema_of({**columns, "draw": "float64"}), LEDGER: schema_of(LEDGER_COLUMNS)}
     with open_journal(folder, "partial patch store", VERSION, identity, schemas, overwrite) as journal:
-        draft = Draft(journal, None, shape)
+        draft = Draft(journal, shape)
         try:
             if path.exists() and not overwrite:
                 draft.earlier = PatchStore(path)
@@ -130,4 +141,6 @@ def open_draft(
             yield draft
         finally:
             if draft.finished or not (journal.parts or journal.pending[LEDGER]):
+                for name in (SPOOL, SHELL):
+                    (folder / name).unlink(missing_ok=True)
                 journal.remove()

@@ -25,12 +25,16 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         with writing(path):
             yield aside
-            _sync(aside)
-            aside.replace(path)
-            _sync(path.parent)
+            move(aside, path)
     finally:
         with suppress(OSError):
             aside.unlink()
+
+
+def move(source: Path, target: Path) -> None:
+    sync(source)
+    source.replace(target)
+    sync(target.parent)
 
 
 @contextmanager
@@ -75,7 +79,7 @@ def locked(lock: Path, output: Path) -> Iterator[None]:
         yield
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

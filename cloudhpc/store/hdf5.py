@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,7 @@ import h5py
 import numpy as np
 
 from cloudhpc.errors import InputError
-from cloudhpc.store.files import parse_header, replacing
+from cloudhpc.store.files import parse_header, replacing, writing
 
 UNITS = {
     "lat": "degrees_north",
@@ -24,6 +25,7 @@ UNITS = {
     },
 }
 NO_TIME = np.iinfo(np.int64).min  # NaT's own value
+ARRAY_OFFSET = 2**16  # in the file, of an array at least that large
 
 
 def open_table(path: Path, kind: str, version: int) -> tuple[h5py.File, dict[str, Any]]:
@@ -69,14 +71,32 @@ def writing_table(
     path: Path, header: Mapping[str, Any], name: str, axes: Mapping[str, np.ndarray]
 ) -> Iterator[h5py.Dataset]:
     """Yields the float32 array to fill. `axes` gives each axis's name and labels."""
-    with replacing(path) as aside, _Output(aside, "w+") as output, h5py.File(output, "w", track_order=True) as file:
+    layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    aligned = {"alignment_threshold": ARRAY_OFFSET, "alignment_interval": ARRAY_OFFSET}
+    with (
+        replacing(path) as aside,
+        _Output(aside, "w+") as output,
+        h5py.File(output, "w", track_order=True, **aligned) as file,
+    ):
+        array = file.create_dataset(name, tuple(map(len, axes.values())), "<f4", dcpl=layout, fill_time="never")
+        assert array.nbytes < ARRAY_OFFSET or array.id.get_offset() == ARRAY_OFFSET
         file.attrs["cloudhpc"] = json.dumps(header)
-        array = file.create_dataset(name, tuple(map(len, axes.values())), "<f4")
         for dimension, (axis, labels) in zip(array.dims, axes.items(), strict=True):
             scale = write_column(file, axis, labels)
             scale.make_scale(axis)
             dimension.attach_scale(scale)
         yield array
+
+
+def wrap(values: Path, end: int, table: Path) -> None:
+    """Makes a table of a file that holds an array from ARRAY_OFFSET to `end`, given one with a hole there."""
+    with writing(values), table.open("rb") as source, values.open("r+b") as target:
+        target.write(source.read(ARRAY_OFFSET))
+        source.seek(end)
+        target.seek(end)
+        shutil.copyfileobj(source, target)
+        target.truncate()
 
 
 @contextmanager

@@ -6,7 +6,7 @@ place last, so a side part without one is an unfinished commit, and is dropped.
 
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -45,21 +45,23 @@ def committed(folder: Path) -> list[str]:
     return sorted(path.name for path in folder.glob("part-*.parquet"))
 
 
+def read_part(path: Path, columns: list[str] | None = None) -> pa.Table:
+    with pq.ParquetFile(path) as file:
+        return file.read(columns)
+
+
 class Journal:
     def __init__(self, folder: Path, schemas: Mapping[str, pa.Schema]) -> None:
         self.folder, self.schemas = folder, schemas
         self.pending: dict[str, list[pa.RecordBatch]] = {table: [] for table in schemas}
         self.pending_bytes = 0
+        self.before_commit: Callable[[], None] = lambda: None
         self.started = self.committed = time.monotonic()
         self.parts = committed(folder)
         for table in schemas.keys() - {MAIN}:
             (folder / table).mkdir(exist_ok=True)
             for name in {path.name for path in (folder / table).glob("part-*.parquet")}.difference(self.parts):
                 (folder / table / name).unlink()
-
-    def read(self, table: str, part: str, columns: list[str] | None = None) -> pa.Table:
-        with pq.ParquetFile(self.folder / table / part) as file:
-            return file.read(columns)
 
     def add(self, tables: Mapping[str, Mapping[str, Any]]) -> None:
         """One granule's columns for each table. They are committed together or not at all."""
@@ -77,19 +79,17 @@ class Journal:
         self.pending_bytes = 0
         if not pending[LEDGER]:
             return
+        self.before_commit()
         name = f"part-{int(self.parts[-1][5:-8]) + 1 if self.parts else 0:08}.parquet"
         for table in sorted(self.schemas, key=lambda table: table == MAIN):
-            schema = self.schemas[table]
-            small = [field.name for field in schema if not pa.types.is_fixed_size_binary(field.type)]
             with replacing(self.folder / table / name) as aside:
-                options = {
-                    "use_dictionary": small,
-                    "write_statistics": small,
-                    "compression": dict.fromkeys(small, "zstd"),
-                }
-                pq.write_table(pa.Table.from_batches(pending[table], schema), aside, **options)
+                pq.write_table(pa.Table.from_batches(pending[table], self.schemas[table]), aside, compression="zstd")
         self.parts.append(name)
         self.committed = time.monotonic()
+
+    def clear(self) -> None:
+        self.parts = []
+        _empty(self.folder, [])
 
     def remove(self) -> None:
         """In an order that leaves a sound journal, or an empty folder, after a kill at any point."""

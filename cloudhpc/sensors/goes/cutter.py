@@ -12,7 +12,7 @@ from cloudhpc.errors import CloudhpcError, InputError, require
 from cloudhpc.sensors.goes import names
 from cloudhpc.sensors.goes.grid import Grid, layout
 from cloudhpc.sensors.goes.optical_depth import OpticalDepth
-from cloudhpc.sensors.goes.product import Product, Window, open_product
+from cloudhpc.sensors.goes.product import Product, open_product
 from cloudhpc.sensors.granules import Granule, Granules
 from cloudhpc.sensors.lottery import Lottery
 from cloudhpc.sensors.paths import Paths
@@ -26,6 +26,7 @@ COD = "COD"
 BARBADOS = (13.16, -59.43)  # the Cloud Observatory
 TWILIGHT, NIGHT = 65, 82  # solar zeniths: the day retrieval is degraded past one, and ends at the other
 MOST_CROPS = 10_000
+STATISTICS = ("cloud_fraction", "cot_mean", "cot_std")
 
 
 @dataclass(frozen=True)
@@ -138,12 +139,16 @@ class Goes(Sensor):
             "at_site": at_site[screened[picks]],
         }
         if self.variable == COD:
-            columns |= _cloud_statistics(images)
+            columns |= dict(zip(STATISTICS, np.transpose([_cloud_statistics(one) for one in images]), strict=True))
             np.minimum(images, self.max_optical_depth, out=images)
-        pixels = np.empty((len(picks), *self.patch_shape()), np.float32)
-        stacked = images.reshape(-1, self.size)
+        return Cut(self._shrunk(images), columns, picks, dropped=dict(dropped))
+
+    def _shrunk(self, images: np.ndarray) -> np.ndarray:
+        if images.shape[1:] == self.patch_shape()[1:]:
+            return images[:, None]
+        pixels, stacked = np.empty((len(images), *self.patch_shape()), np.float32), images.reshape(-1, self.size)
         Squares.tiling(stacked.shape, self.size, self.size).shrink(stacked, Packing(), pixels, 0)
-        return Cut(pixels, columns, picks, dropped=dict(dropped))
+        return pixels
 
     def _corners(self, grid: Grid, lottery: Lottery | None) -> tuple[np.ndarray, np.ndarray]:
         """Each crop's first pixel, and whether it is the site's."""
@@ -169,17 +174,14 @@ class Goes(Sensor):
     def _read(self, file: Product, grid: Grid, corners: np.ndarray) -> list[np.ndarray | str]:
         """Each crop, or why it is left out."""
         image = file.image(self.variable, grid)
-        depth = OpticalDepth(image, file.image("DQF", grid)) if self.variable == COD else None
-
-        def crop(window: Window) -> np.ndarray | str:
-            if depth is None:
-                return self._mended(image.decoded(window, np.float32))
-            values, night, twilight = depth.read(window)
-            if night or (twilight and self._solar_limit() <= TWILIGHT):
-                return "night" if night else "twilight"
-            return self._mended(values)
-
-        return [crop(np.s_[row : row + self.size, col : col + self.size]) for row, col in corners]
+        if self.variable != COD:
+            return [self._mended(image.decode(stored)) for stored in image.crops(corners, self.size)]
+        depths = OpticalDepth(image, file.image("DQF", grid)).crops(corners, self.size)
+        strict = self._solar_limit() <= TWILIGHT
+        return [
+            "night" if night else "twilight" if twilight and strict else self._mended(values)
+            for values, night, twilight in depths
+        ]
 
     def _mended(self, values: np.ndarray) -> np.ndarray | str:
         """A few failed retrievals take their nearest neighbour's value."""
@@ -199,11 +201,8 @@ def _solar_zenith(time: np.datetime64, lat: np.ndarray, lon: np.ndarray) -> np.n
     return sun_zenith_angle(time, lon, lat)
 
 
-def _cloud_statistics(depths: np.ndarray) -> dict[str, np.ndarray]:
+def _cloud_statistics(crop: np.ndarray) -> tuple[float, float, float]:
     """Over the cloudy pixels, as for MODIS. A wholly clear crop has NaN."""
-    depths = depths.reshape(len(depths), -1).astype(float)
-    cloudy = np.count_nonzero(depths, axis=1)
-    counts = np.where(cloudy, cloudy, np.nan)
-    mean = depths.sum(axis=1) / counts
-    variance = np.maximum(np.vecdot(depths, depths) / counts - mean**2, 0)
-    return {"cloud_fraction": cloudy / depths.shape[1], "cot_mean": mean, "cot_std": np.sqrt(variance)}
+    depths, cloudy = crop.ravel().astype(float), np.count_nonzero(crop != 0)
+    mean, square = np.array([depths.sum(), depths @ depths]) / (cloudy or np.nan)
+    return cloudy / crop.size, mean, np.sqrt(np.maximum(square - mean**2, 0))

@@ -3,11 +3,12 @@
 No flag of mere degradation rejects a pixel: newer files set two of them on every cloud.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from cloudhpc.sensors.goes.product import Variable, Window
+from cloudhpc.sensors.goes.product import Variable
 
 NOT_DAY = 1  # the one bit that both layouts share
 
@@ -28,8 +29,11 @@ class OpticalDepth:
         # A meaning whose value is 0 names the absence of a condition.
         self.conditions = [flag for flag in zip(meanings, masks, values, strict=True) if flag[2]]
 
-    def read(self, window: Window) -> Depth:
-        values, flags = self.depth.decoded(window, np.float32), self.quality.stored(window)
+    def crops(self, corners: np.ndarray, size: int) -> Iterator[Depth]:
+        return map(self._interpret, self.depth.crops(corners, size), self.quality.crops(corners, size))
+
+    def _interpret(self, stored: np.ndarray, flags: np.ndarray) -> Depth:
+        values = self.depth.decode(stored)
         known = flags != self.quality.numbers("_FillValue", np.nan)[0]
 
         def flagged(word: str) -> np.ndarray:
@@ -39,5 +43,5 @@ class OpticalDepth:
                     found |= flags & mask == value
             return found & known
 
-        values[flagged("clear")] = 0  # older files have fill there
+        np.putmask(values, flagged("clear"), 0)  # older files have fill there
         return Depth(values, bool(((flags & NOT_DAY != 0) & known).any()), bool(flagged("twilight").any()))

@@ -1,4 +1,4 @@
-"""One level-2 file, read a window at a time. HDF5 then inflates only the chunks that the window touches."""
+"""One level-2 file. Of its images, only the chunks that crops touch are read."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,19 +8,18 @@ import h5py
 import numpy as np
 
 from cloudhpc.errors import InputError
+from cloudhpc.sensors.chunks import read_boxes
 from cloudhpc.sensors.goes.grid import Grid
 
 EPOCH, TIME_UNITS = np.datetime64("2000-01-01T12:00", "ms"), "seconds since 2000-01-01"
 LARGEST_SIDE = 21_696  # the full disk at 0.5 km
-Window = tuple[slice, ...]
 
 
 @contextmanager
 def open_product(path: str) -> Iterator["Product"]:
     """Whatever goes wrong with the file, in here or in the block, is an InputError."""
     try:
-        # The cache holds the chunks that overlapping crops share.
-        with h5py.File(path, locking=False, rdcc_nbytes=2**25, rdcc_nslots=4001, rdcc_w0=0) as file:
+        with h5py.File(path, locking=False) as file:
             yield Product(path, file)
     except FileNotFoundError:
         raise InputError(path, "no such file") from None
@@ -45,15 +44,20 @@ class Variable:
             self.attributes[name] = self._as_meant(values)
         return self.attributes[name]
 
-    def stored(self, window: Window) -> np.ndarray:
-        return self._as_meant(np.asarray(self.dataset[window]))
+    def crops(self, corners: np.ndarray, size: int) -> np.ndarray:
+        """As stored."""
+        return self._as_meant(read_boxes(self.dataset, corners.tolist(), (size, size)))
 
-    def decoded(self, window: Window = (), dtype: type = np.float64) -> np.ndarray:
+    def values(self) -> np.ndarray:
+        return self.decode(self._as_meant(np.atleast_1d(self.dataset[()])), np.float64)
+
+    def decode(self, stored: np.ndarray, dtype: type = np.float32) -> np.ndarray:
         """By the CF rule, with NaN for fill and for values out of range."""
-        stored, (low, high) = self.stored(window), self.numbers("valid_range", -np.inf, np.inf)
-        valid = (stored >= low) & (stored <= high) & (stored != self.numbers("_FillValue", np.nan)[0])
-        scale, offset = dtype(self.numbers("scale_factor", 1)[0]), dtype(self.numbers("add_offset", 0)[0])
-        return np.where(valid, stored.astype(dtype) * scale + offset, dtype(np.nan))
+        (low, high), values = self.numbers("valid_range", -np.inf, np.inf), stored.astype(dtype)
+        values *= dtype(self.numbers("scale_factor", 1)[0])
+        values += dtype(self.numbers("add_offset", 0)[0])
+        np.putmask(values, (stored < low) | (stored > high) | (stored == self.numbers("_FillValue", np.nan)[0]), np.nan)
+        return values
 
     def _as_meant(self, values: np.ndarray) -> np.ndarray:
         if self.unsigned and values.dtype.kind == "i":
@@ -71,15 +75,16 @@ class Product:
         return Variable(self.file[name])
 
     def image(self, name: str, grid: Grid) -> Variable:
-        if name not in self.file or self.file[name].shape != grid.shape:
+        if getattr(dataset := self.file.get(name), "shape", None) != grid.shape:
             images = [key for key, item in self.file.items() if getattr(item, "shape", None) == grid.shape]
             raise InputError(self.path, f"has no image {name}; choose with --variable from: {', '.join(images)}")
-        return self[name]
+        return Variable(dataset)
 
     def time(self) -> np.datetime64:
         """The middle of the scan."""
-        seconds = self["t"].decoded()
-        if not (self["t"].text("units").startswith(TIME_UNITS) and seconds.size == 1 and np.isfinite(seconds)):
+        time = self["t"]
+        seconds = time.values()
+        if not (time.text("units").startswith(TIME_UNITS) and seconds.size == 1 and np.isfinite(seconds)):
             raise InputError(self.path, f"has no single time t in {TIME_UNITS}")
         return EPOCH + np.timedelta64(round(seconds.item() * 1000), "ms")
 
@@ -98,7 +103,7 @@ class Product:
         axis = self[name]
         if axis.dataset.ndim != 1 or not 1 < axis.dataset.size <= LARGEST_SIDE:
             raise InputError(self.path, f"has {name} of {axis.dataset.shape}; the limit is {LARGEST_SIDE:,} pixels")
-        angles = axis.decoded()
+        angles = axis.values()
         step = (angles[-1] - angles[0]) / (len(angles) - 1)
         if not np.abs(np.diff(angles) - step).max() < abs(step) / 50:
             raise InputError(self.path, f"has scan angles {name} that are not evenly spaced")
