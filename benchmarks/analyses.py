@@ -20,6 +20,7 @@ from cloudhpc.analysis.sources import find_source
 from cloudhpc.analysis.sweep import partitions
 from cloudhpc.analysis.trends import find_trends
 from cloudhpc.clustering.scores import scores
+from cloudhpc.store.files import build_once
 from cloudhpc.synthetic import record
 
 AICCA_SIZED = record.Climate(42, (-65, 65, -180, 180), coverage=0.388)
@@ -36,9 +37,7 @@ CLIMATES = {
 
 def scale(data: Path) -> None:
     """Each command as a whole process."""
-    if not (atlas := data / "aicca-sized").exists():
-        record.write(AICCA_SIZED, atlas.with_suffix(".partial"))
-        atlas.with_suffix(".partial").rename(atlas)
+    build_once(atlas := data / "aicca-sized", lambda aside: record.write(AICCA_SIZED, aside))
     with open_record(find_source(atlas), Selection()) as whole:
         print(f"{whole.days.sum():,} rows")
     for words in (["grid"], ["grid", "--period", "day"], ["trends"], ["transitions"], ["export"]):

@@ -26,7 +26,7 @@ import pyarrow.parquet as pq
 import cloudhpc
 from benchmarks.labelling import BIN, prepare
 from cloudhpc.parallel.share import Share
-from cloudhpc.pipeline.label import _Labeller
+from cloudhpc.pipeline.labeller import Labeller
 from cloudhpc.sensors.listing import find
 from cloudhpc.sensors.registry import restore
 from cloudhpc.store.atlas import LEDGER_COLUMNS
@@ -107,7 +107,7 @@ class Echo:
 def ceiling(granules: Path, model: Path, scratch: Path) -> None:
     loaded = Model.load(model)
     sensor = restore(loaded.recipe.source)
-    (outcome,) = _Labeller(loaded, sensor, "cpu", 60, Share())(sensor.granules(find(granules, scratch)[1])[:1])
+    (outcome,) = Labeller(loaded, sensor, "cpu", 60, Share())(sensor.granules(find(granules, scratch)[1])[:1])
     (scratch / "echo").write_bytes(pickle.dumps(outcome))
     code = "import sys; from benchmarks.archive_at_scale import echo; echo(*sys.argv[1:])"
     arguments = write_list(scratch / "list.txt", HANDED), model, scratch / "atlas"
@@ -116,7 +116,7 @@ def ceiling(granules: Path, model: Path, scratch: Path) -> None:
 
 
 def echo(inputs: str, model: str, out: str) -> None:
-    with patch("cloudhpc.pipeline.label._Labeller", Echo):
+    with patch("cloudhpc.pipeline.label.Labeller", Echo):
         summary = cloudhpc.label(inputs, model, out, device="cpu")
     if os.environ["PMI_RANK"] == "0":
         rate = summary.granules / (time.time() - summary.started)

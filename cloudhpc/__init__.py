@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cloudhpc.pipeline.embed import embed
     from cloudhpc.pipeline.fetch import fetch
     from cloudhpc.pipeline.label import label
+    from cloudhpc.pipeline.loaded import LoadedModel, load_model
     from cloudhpc.pipeline.patches import patches
     from cloudhpc.pipeline.train import train
     from cloudhpc.selftest.demo import demo
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0.dev0"
 __all__ = [
     "CloudhpcError",
+    "LoadedModel",
     "Stopped",
     "cluster",
     "demo",
@@ -36,6 +38,7 @@ __all__ = [
     "fetch",
     "grid",
     "label",
+    "load_model",
     "neighbors",
     "patches",
     "profiles",
@@ -55,6 +58,8 @@ _HOMES = {
     "embed": "pipeline.embed",
     "fetch": "pipeline.fetch",
     "label": "pipeline.label",
+    "load_model": "pipeline.loaded",
+    "LoadedModel": "pipeline.loaded",
     "patches": "pipeline.patches",
     "train": "pipeline.train",
     "evaluate": "studies.evaluate",
@@ -67,6 +72,10 @@ _HOMES = {
     "transitions": "studies.change",
     "trends": "studies.change",
 }
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
 
 
 def __getattr__(name: str) -> Any:

@@ -28,3 +28,8 @@ class Stopped(CloudhpcError):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise CloudhpcError(message)
+
+
+def missing_extra(purpose: str, extra: str) -> str:
+    """The command also works for a copy that came from a clone, a wheel or a git URL."""
+    return f"{purpose} needs: pip install 'cloudhpc[{extra}]'"

@@ -39,6 +39,10 @@ class Settings:
             require(value is None or value > 0, f"setting {name} must be above 0, not {value}")
 
 
+def require_seed(seed: int) -> None:
+    require(0 <= seed < 2**32, f"seed must be from 0 to {2**32 - 1:,}, not {seed}")
+
+
 @contextmanager
 def open_text(path: PathArg) -> Iterator[TextIO]:
     try:
@@ -76,6 +80,6 @@ def _as_stored(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
-def require_same(path: PathArg, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+def require_same(path: PathArg, stored: Mapping[str, Any], wanted: Mapping[str, Any], option: str = "--out") -> None:
     if changed := differences(stored, wanted):
-        raise InputError(path, f"holds other work ({'; '.join(changed)}). Choose another --out, or add --overwrite")
+        raise InputError(path, f"holds other work ({'; '.join(changed)}). Choose another {option}, or add --overwrite")

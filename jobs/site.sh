@@ -20,7 +20,7 @@ APPTAINER_OPTIONS=() # for apptainer run
 
 # Options for srun, or under PBS for mpiexec. `srun --mpi=list` shows your choices.
 SRUN_OPTIONS=(--mpi=pmi2)
-MPIEXEC_OPTIONS=()
+MPIEXEC_OPTIONS=() # for Open MPI, (--bind-to none)
 
 # Runs at the start of each job.
 prepare() {

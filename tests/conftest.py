@@ -9,6 +9,10 @@ SHARED = Path(__file__).parents[2] / "shared" / "data"
 GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
 
 
+def pytest_addoption(parser):
+    parser.addoption("--mutations", type=int, default=200, help="of each input that is fuzzed")
+
+
 @pytest.fixture(params=["cpu", GPU])
 def device(request):
     return torch.device(request.param)

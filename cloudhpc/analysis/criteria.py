@@ -15,7 +15,8 @@ from torch import Tensor
 
 from cloudhpc.analysis.properties import PROPERTIES
 from cloudhpc.analysis.sample import Sample
-from cloudhpc.analysis.sweep import class_means, partitions
+from cloudhpc.analysis.sweep import partitions
+from cloudhpc.clustering.hierarchy import class_means
 from cloudhpc.clustering.scores import scores
 from cloudhpc.ops.nearest import two_nearest
 from cloudhpc.progress import Progress
@@ -120,4 +121,4 @@ def _disturbed(
                 yield change(torch.from_numpy(store.read(index))).numpy(), store.platforms[index]
                 progress.advance()
 
-    return sample.labels[some], sample.source.classify(sample.source.of_pixels(pieces()))[0]
+    return sample.labels[some], sample.source.classify(sample.source.of_pixels(pieces()))["label"]

@@ -1,15 +1,18 @@
 """Which patches people have labelled, and how many of them agreed. A label counts where it covers a patch's centre."""
 
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from cloudhpc.errors import InputError
+from cloudhpc.errors import InputError, missing_extra, require
+from cloudhpc.sensors.gridded import open_gridded
 from cloudhpc.sensors.region import kilometres
 from cloudhpc.sensors.tables import Block, Table
+from cloudhpc.store.netcdf import SUFFIXES
 from cloudhpc.store.patches import PatchStore
 
 RADIUS = 100.0  # km, from a point to the centre of its patch
@@ -33,7 +36,7 @@ def labelled_patches(path: Path, store: PatchStore, within: np.timedelta64, time
     if not path.exists():
         raise InputError(path, "no such file or folder")
     patches = pd.DataFrame({name: store.column(name) for name in ("time", "lat", "lon", "granule", "row", "col")})
-    if path.is_dir() or path.suffix == ".nc":
+    if path.is_dir() or path.suffix in SUFFIXES:
         found = _from_masks(path, patches, within)
     else:
         centres = patches[["col", "row"]] + store.source["rules"]["size"] / 2
@@ -59,10 +62,9 @@ def _scenes(times: np.ndarray, patches: pd.DataFrame, within: np.timedelta64) ->
 
 
 def _from_masks(path: Path, patches: pd.DataFrame, within: np.timedelta64) -> pd.DataFrame:
+    require(not path.is_dir() or find_spec("zarr"), missing_extra("reading Zarr", "zarr"))
     try:
-        masks = (xr.open_zarr(path, chunks=None, consolidated=False) if path.is_dir() else xr.open_dataset(path))[
-            "freq"
-        ]
+        masks = open_gridded(path, **({"engine": "zarr", "consolidated": False} if path.is_dir() else {}))["freq"]
     except (OSError, ValueError, KeyError) as error:
         raise InputError(path, f"can't be read as C3ONTEXT's masks, with the variable freq: {error}") from None
     if set(masks.dims) != MASK_AXES or masks["date"].dtype.kind != "M":

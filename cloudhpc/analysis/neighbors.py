@@ -9,8 +9,9 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from cloudhpc.analysis.pictures import Pictures
 from cloudhpc.analysis.portraits import IMAGE, NONE, PICTURE
-from cloudhpc.analysis.sample import WHEREABOUTS, Features, Pictures
+from cloudhpc.analysis.sample import Features
 from cloudhpc.errors import InputError, require
 from cloudhpc.sensors.listing import Inputs, find
 from cloudhpc.sensors.reader import TIMEOUT, Failure, Reader
@@ -19,7 +20,6 @@ from cloudhpc.sensors.registry import restore
 MOST_QUERIES, MOST_NEIGHBOURS = 100_000, 1000
 PICTURED_QUERIES, PICTURED_NEIGHBOURS = 8, 10
 ROWS_AT_A_TIME = 2048
-SAME_PATCH = ("granule", "time", "row", "col")
 
 
 class Queries(NamedTuple):
@@ -55,8 +55,8 @@ def from_scene(source: Features, pictures: Pictures, inputs: Inputs, out: Path) 
             pieces.append((cut.pixels, cut.columns["platform"]))
             tables.append(pd.DataFrame(cut.columns))
     require(pieces, f"no patch of {granules[:1][0].path} passes the model's rules")
-    table = pd.concat(tables, ignore_index=True).assign(patch=NONE).reindex(columns=["patch", *WHEREABOUTS])
-    table["time"] = table["time"].astype("datetime64[ms]")
+    table = pd.concat(tables, ignore_index=True)
+    table = table.reindex(columns=source.naming).astype({"time": "datetime64[ms]"}).assign(patch=NONE)
     pictured = np.unique(np.linspace(0, len(pieces[0][0]) - 1, PICTURED_QUERIES).astype(int))
     shown = pictures.of_pixels(pieces[0][0][pictured], pieces[0][1][pictured], PICTURE)
     return Queries(source.of_pixels(pieces), table, pictured, shown)
@@ -68,8 +68,8 @@ def find_neighbours(source: Features, pictures: Pictures, queries: Queries, coun
     labels, places, distances = _search(source, queries, everyone, min(count, len(everyone) - 1), apart)
     found = np.isfinite(distances)
     require(found.any(), "no patch is left to be a neighbour; try a shorter --apart")
-    axes, table = ("query", "rank"), queries.table.assign(label=source.classify(queries.features)[0])
-    columns = {name: everyone[name].to_numpy()[places] for name in WHEREABOUTS}
+    axes, table = ("query", "rank"), queries.table.assign(label=source.classify(queries.features)["label"])
+    columns = {name: everyone[name].to_numpy()[places] for name in everyone}
     columns |= {"patch": places, "label": labels[places], "distance": distances}
     blanks: dict[str, Any] = {"O": "", "M": np.datetime64("NaT", "ms"), "f": np.nan, "i": NONE}
     variables: dict[str, Any] = {
@@ -93,12 +93,13 @@ def _search(
     wanted, device = queries.features.double(), source.device  # in float32, products would blur close neighbours
     itself, times = queries.table["patch"].to_numpy().copy(), everyone["time"].to_numpy()
     if (itself == NONE).all():
-        twins = everyone.drop_duplicates(list(SAME_PATCH)).reset_index()
-        itself = queries.table.merge(twins, "left", list(SAME_PATCH))["index"].fillna(NONE).to_numpy()
+        same = [name for name in everyone if name not in ("lat", "lon")]  # which the store has rounded
+        itself = queries.table.merge(everyone.drop_duplicates(same).reset_index(), "left", same)["index"]
+        itself = itself.fillna(NONE).to_numpy()
     best = torch.full((len(wanted), count), torch.inf, dtype=torch.float64, device=device)
     places, labels = torch.zeros_like(best, dtype=torch.int64), np.empty(len(everyone), np.int64)
     for part, batch in source.batches(np.arange(len(everyone))):
-        labels[part] = source.classify(batch)[0]
+        labels[part] = source.classify(batch)["label"]
         numbers, batch = np.arange(part.start, part.stop), batch.double()
         for start in range(0, len(wanted), step := max(1, ROWS_AT_A_TIME**2 // len(batch))):
             own = slice(start, start + step)

@@ -85,6 +85,8 @@ def of_classes(record: Record, fields: Sequence[Field], within: Any) -> xr.Datas
 
 def of_neighbours(path: Path, selection: Selection, fields: Sequence[Field], within: Any) -> xr.Dataset:
     """For each human label, its patches and their neighbours, all weighted by the labelled patch's agreement."""
+    by_class = selection.platform or selection.classes != "model" or selection.against != "labelled"
+    require(not by_class, "--platform, --classes and --against are for atlases and tables, not for neighbours")
     try:
         found = xr.load_dataset(path, engine="netcdf4", drop_variables="picture")
         group = 2 * found["pattern"].values.searchsorted(found["query_pattern"].values)

@@ -16,7 +16,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cloudhpc.analysis.cells import Cells, degrees_taken
-from cloudhpc.analysis.selection import AGAINST, ISCCP_NAMES, Selection, isccp_classes
+from cloudhpc.analysis.isccp import ISCCP_NAMES, isccp_classes
+from cloudhpc.analysis.selection import AGAINST, Selection
 from cloudhpc.analysis.sources import THREADS, Source
 from cloudhpc.errors import CloudhpcError, InputError, require
 from cloudhpc.progress import Progress

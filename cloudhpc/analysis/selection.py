@@ -1,6 +1,5 @@
 """Which patches an analysis takes, and which classes it sorts them into."""
 
-import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,13 +9,6 @@ from cloudhpc.errors import CloudhpcError, require
 from cloudhpc.sensors.region import Region, contains, require_region
 from cloudhpc.settings import Settings
 
-ISCCP_THICKNESS, ISCCP_PRESSURE = (3.6, 23), (440, 680)
-ISCCP_NAMES = [
-    *("cirrus", "cirrostratus", "deep convection"),
-    *("altocumulus", "altostratus", "nimbostratus"),
-    *("cumulus", "stratocumulus", "stratus"),
-]
-SECONDS_IN = {"s": 1, "sec": 1, "min": 60, "h": 3600, "hour": 3600, "d": 86_400, "day": 86_400, "week": 604_800}
 AGAINST = {"labelled": "labelled patches", "observed": "all observed patches, clear ones included"}
 
 
@@ -66,20 +58,3 @@ def date(text: str) -> np.datetime64:
 def _after(text: str) -> np.datetime64:
     """The end of that year, month or day."""
     return date(text) + np.timedelta64(1, np.datetime_data(date(text).dtype)[0])  # type: ignore[call-overload]
-
-
-def seconds_of(text: str) -> int:
-    """pandas would read a bare number as nanoseconds, and "1m" as a minute where a month may be meant."""
-    typed = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([a-z]+?)s?", str(text).strip().lower())
-    if not typed or typed[2] not in SECONDS_IN:
-        raise CloudhpcError(f"{text!r} is not a duration like 30min, 3h or 1d")
-    seconds = float(typed[1]) * SECONDS_IN[typed[2]]
-    require(seconds < 1e9, f"{text!r} is longer than the limit of 30 years")
-    return round(seconds)
-
-
-def isccp_classes(thickness: np.ndarray, pressure: np.ndarray) -> np.ndarray:
-    """From 1 to 9, high and thin cloud first. Without both properties, -1."""
-    column = sum((thickness >= edge).view(np.int8) for edge in ISCCP_THICKNESS)
-    row = sum((pressure >= edge).view(np.int8) for edge in ISCCP_PRESSURE)
-    return np.where((thickness >= 0) & (pressure > 0), 1 + column + 3 * row, -1)

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import batched
+from itertools import batched, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -55,7 +56,10 @@ class Source:
                 paths = list(pool.map(convert, range(len(tables))))
             if not any(map(Path.exists, paths)):
                 raise InputError(self.files[0], "has no rows")
-            yield [path for path in paths if path.exists()]
+            converted = {file: path for file, path in zip(self.files, paths, strict=True) if path.exists()}
+            if len(converted) > 1:
+                _require_distinct(converted)
+            yield list(converted.values())
 
 
 def find_source(inputs: Inputs) -> Source:
@@ -68,8 +72,8 @@ def find_source(inputs: Inputs) -> Source:
         tables = [file for file in files if file.name.lower().endswith(aicca.SUFFIXES) or file.resolve() in named]
         require(tables, f"found no atlas or CSV table in {', '.join(arguments[:3])}")
         return Source(tables, None)
-    for argument in map(Path, arguments):
-        if argument.is_file() and argument.name != MANIFEST:
+    for argument in arguments:
+        if not any(file.name == MANIFEST for file in files_of(argument)):
             raise InputError(argument, "can't be combined with an atlas, whose classes are its own")
     headers = [atlas.read_header(folder) for folder in folders]
     for folder, header in zip(folders, headers, strict=True):
@@ -87,6 +91,21 @@ def _require_apart(folders: list[Path]) -> None:
         if shared := pc.sum(pc.is_in(keys, pa.chunked_array(seen, pa.string()))).as_py():
             raise InputError(folder, f"shares {shared:,} granules with the other atlases, which would count twice")
         seen += keys.chunks
+
+
+def _require_distinct(converted: dict[Path, Path]) -> None:
+    """A table whose first patch is in another is a copy or an overlapping export."""
+    names = ["time", "lat", "lon", "label", "platform"]
+    heads = (islice(pq.ParquetFile(path).iter_batches(1, columns=names), 1) for path in converted.values())
+    rows = {str(file): row.to_pandas() for file, head in zip(converted, heads, strict=True) for row in head}
+    if not rows:
+        return
+    firsts = pd.concat(rows, names=["file"]).reset_index("file").dropna()
+    likely = pc.field("time").isin(pa.array(firsts["time"])) & pc.field("lat").isin(pa.array(firsts["lat"]))
+    for file, path in converted.items():
+        others = firsts[firsts["file"] != str(file)]
+        for twin in pq.read_table(path, columns=names, filters=likely).to_pandas().merge(others)["file"]:
+            raise InputError(file, f"repeats patches of {twin}, which would count twice")
 
 
 def _write(batches: Iterator[pa.RecordBatch], path: Path) -> None:

@@ -1,15 +1,16 @@
 """How many classes: three scores over a range of k, and where they agree."""
 
 import numpy as np
-import torch
 import xarray as xr
 from torch import Tensor
 
 from cloudhpc.clustering import cut_tree, kmeans, ward
-from cloudhpc.clustering.scores import scores
+from cloudhpc.clustering.hierarchy import class_means
+from cloudhpc.clustering.scores import Scores, scores
 from cloudhpc.errors import require
 
 DISTINCT = 0.5  # a silhouette above this shows separate groups
+CLASSES_AT_A_TIME = 1000
 
 
 def partitions(x: Tensor, ks: range, algorithm: str) -> np.ndarray:
@@ -22,14 +23,12 @@ def partitions(x: Tensor, ks: range, algorithm: str) -> np.ndarray:
     return np.stack(cuts)
 
 
-def class_means(x: Tensor, classes: np.ndarray) -> Tensor:
-    member = torch.nn.functional.one_hot(torch.from_numpy(classes)).T.to(x)
-    return member @ x / member.sum(dim=1, keepdim=True)
-
-
 def sweep(x: Tensor, ks: range, algorithm: str) -> xr.Dataset:
     require(ks[-1] < len(x), f"the largest k ({ks[-1]}) must be below the number of patches ({len(x):,})")
-    found = scores(x, partitions(x, ks, algorithm))
+    labellings = partitions(x, ks, algorithm)
+    # The cuts of one tree share their memory, and unrelated classes don't.
+    groups = 1 if algorithm == "ward" else -(-sum(ks) // CLASSES_AT_A_TIME)
+    found = Scores(*np.hstack([scores(x, some) for some in np.array_split(labellings, groups)]))
     # The elbow is where distortion lies furthest under the chord between its ends.
     elbow = np.linspace(1, 0, len(ks)) - _stretched(found.distortion)
     curves = {"distortion": elbow, "silhouette": found.silhouette, "calinski_harabasz": found.calinski_harabasz}

@@ -11,9 +11,9 @@ import numpy as np
 import xarray as xr
 
 from cloudhpc.analysis.cells import Cells
+from cloudhpc.analysis.durations import seconds_of
 from cloudhpc.analysis.properties import ratio
 from cloudhpc.analysis.record import Record, Rows, where
-from cloudhpc.analysis.selection import seconds_of
 from cloudhpc.errors import require
 
 NEXT, LONGEST_TO_NEXT = "next", "36h"

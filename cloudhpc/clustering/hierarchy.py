@@ -62,6 +62,14 @@ def cut_tree(linkage: np.ndarray, k: int) -> np.ndarray:
     return np.unique(roots[:rows], return_inverse=True)[1]
 
 
+def class_means(x: torch.Tensor, classes: np.ndarray) -> torch.Tensor:
+    """Of classes numbered from 0, summed in float64."""
+    members, sums = torch.from_numpy(classes).to(x.device), x.new_zeros(classes.max() + 1, x.shape[1]).double()
+    for own, block in zip(members.split(BLOCK_ROWS), x.split(BLOCK_ROWS), strict=True):
+        sums.index_add_(0, own, block.double())
+    return (sums / members.bincount()[:, None]).to(x.dtype)
+
+
 def _products(points: torch.Tensor, scale: float) -> Iterator[tuple[np.ndarray, int, int]]:
     """Blocks of the centred points' Gram matrix, each row of blocks starting from its diagonal."""
     # On a GPU, float64 keeps TF32 out whatever the caller has switched on.

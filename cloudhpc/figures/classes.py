@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from cloudhpc.analysis.selection import ISCCP_PRESSURE, ISCCP_THICKNESS
+from cloudhpc.analysis.isccp import ISCCP_PRESSURE, ISCCP_THICKNESS
 from cloudhpc.figures.style import badge, class_colour
 
 BOXES = [["Ci", "Cs", "Cb"], ["Ac", "As", "Ns"], ["Cu", "Sc", "St"]]

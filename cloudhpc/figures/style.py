@@ -60,12 +60,14 @@ def colours_of(labels: Any) -> np.ndarray:
     return np.array([class_colour(label) for label in distinct])[which]
 
 
-def shown(weights: xr.DataArray, show: Sequence[int], most: int = MOST_SHOWN) -> list[int]:
+def shown(weights: xr.DataArray, show: Sequence[int]) -> list[int]:
     """The classes asked for, or else those with the largest `weights`."""
     labels = weights["label"].values
     for label in show:
         require(label in labels, f"there is no class {label} to show; the classes are {labels[0]} to {labels[-1]}")
-    largest = labels[np.argsort(-np.nan_to_num(weights.values), kind="stable")[: most + (len(labels) == most + 1)]]
+    largest = labels[
+        np.argsort(-np.nan_to_num(weights.values), kind="stable")[: MOST_SHOWN + (len(labels) == MOST_SHOWN + 1)]
+    ]
     return list(dict.fromkeys(show)) or sorted(largest.tolist())
 
 

@@ -16,7 +16,8 @@ from cloudhpc.training.schedules import Moment, cosine
 
 WEIGHT_FILES = (".safetensors", ".pt", ".pth", ".bin")
 REFERENCE_BATCH = 256
-LARGEST_IMAGE = 4096
+LARGEST_IMAGE, MOST_BLOCKS = 4096, 256
+LOADING_OPTIONS = ("pretrained", "checkpoint", "cache_dir")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class ViewSettings(TrainSettings):
         self.require_positive("image_size")
         require((self.image_size or 0) <= LARGEST_IMAGE, f"setting image_size must be at most {LARGEST_IMAGE}")
         require(0 < self.view_fraction <= 1, "setting view_fraction must be above 0 and at most 1")
+        for name, value in self.backbone_options.items():
+            # A model's header has these too, and must not make timm open other files.
+            require(not name.startswith(LOADING_OPTIONS), f"backbone_options can't have {name}; use the setting init")
+            require(name != "depth" or value in range(MOST_BLOCKS + 1), f"a backbone's depth is at most {MOST_BLOCKS}")
         for name in ("init_rate", "warmup_epochs", "final_learning_rate"):
             require(getattr(self, name) >= 0, f"setting {name} must not be negative")
 

@@ -62,6 +62,7 @@ class DeepCluster(Method):
     encoder_prefix: ClassVar = "network."
     default_k: ClassVar = 7
     untrained_feature: ClassVar = "backbone"
+    fewest_epochs: ClassVar = 2  # the first learns the classes of an untrained network
     smallest_pass, usual_pass = 2, 64
     draws = views.VIEWS * views.DRAWS
     presets: ClassVar = {

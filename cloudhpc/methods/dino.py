@@ -167,7 +167,7 @@ class Dino(Method):
         decay = cosine(moment.progress, settings.weight_decay, settings.final_weight_decay)
         for group in optimizer.param_groups:
             group.update(lr=settings.learning_rate_at(moment) * group["rate"], weight_decay=decay * group["decays"])
-        if moment.epoch < settings.frozen_epochs:
+        if moment.progress < moment.warmup(settings.frozen_epochs):
             optimizer.param_groups[-1]["lr"] = 0.0
         gradients = [weight.grad for weight in self.student.parameters() if weight.grad is not None]
         shares = (settings.max_gradient_norm / (torch.stack(torch._foreach_norm(gradients)) + 1e-6)).clamp_(max=1)

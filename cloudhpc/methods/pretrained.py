@@ -1,5 +1,6 @@
 """A backbone's start: the check that it suits the patches, and the weights of the `init` setting."""
 
+import argparse
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
@@ -40,9 +41,10 @@ def _try_sizes(network: nn.Module, settings: ViewSettings, patch_shape: Shape) -
     network.eval()
     for side in settings.sizes(patch_shape):
         try:
-            network(torch.zeros(1, patch_shape[0], side, side))
+            features = network(torch.zeros(1, patch_shape[0], side, side))
         except (AssertionError, RuntimeError) as error:
             raise CloudhpcError(f"the backbone can't take images of {side} pixels ({error}); choose another") from None
+        require(features.ndim == 2, "the backbone must pool its output to one vector; check backbone_options")
     network.train()
 
 
@@ -51,11 +53,14 @@ def _backbone_in(path: Path, first_name: str) -> dict[str, torch.Tensor]:
     if not path.is_file():
         raise InputError(path, "no such file")
     try:
-        stored: Any = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        with torch.serialization.safe_globals([argparse.Namespace]):  # DINO's and timm's keep their options in one
+            stored: Any = (
+                load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+            )
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError):
         raise InputError(path, "is damaged, or holds more than tensors") from None
     stored = stored if isinstance(stored, Mapping) else {}
-    stored = next((stored[name] for name in WRAPPERS if name in stored), stored)
+    stored = next((stored[name] for name in WRAPPERS if isinstance(stored.get(name), Mapping)), stored)
     prefixes = [name.removesuffix(first_name) for name in stored if f".{name}".endswith(f".{first_name}")]
     if not prefixes:
         raise InputError(path, f"doesn't fit the backbone; it has no weights for {first_name}")

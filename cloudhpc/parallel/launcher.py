@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from cloudhpc.errors import CloudhpcError, require
+from cloudhpc.errors import CloudhpcError, missing_extra, require
 
 # (task count, rank). MPI's own come first: an mpirun inside a Slurm job also passes on Slurm's.
 # SLURM_NTASKS isn't here, because a batch script has it without having launched anything.
@@ -15,6 +15,10 @@ VARIABLES = [
 ]
 TORCHRUN = ("WORLD_SIZE", "RANK")
 RANK_ONLY = ["PMIX_RANK", "PALS_RANKID"]
+TO_GET_MPI = (
+    f"{missing_extra('A bundled MPI', 'mpich')}. {missing_extra("The site's", 'mpi')}, "
+    "with its module loaded or its library named in MPI4PY_LIBMPI"
+)
 
 
 def under_torchrun() -> bool:
@@ -55,6 +59,8 @@ def _suit_wheel_to_launcher() -> None:
 
     if "MPI4PY_LIBMPI" in os.environ or not any(distributions(name="mpich")):
         return
+    if "PALS_RANKID" in os.environ:  # Cray's launcher is for the site's own MPICH, whose name varies
+        return
     if "PMIX_RANK" in os.environ:  # the wheel can't speak PMIx, and Open MPI does
         os.environ["MPI4PY_LIBMPI"] = "libmpi.so.40"
     elif "SLURM_STEP_NUM_TASKS" in os.environ:  # its UCX addresses can be too long for Slurm's pmi2, which then hangs
@@ -66,10 +72,7 @@ def import_mpi() -> Any:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:  # RuntimeError: mpi4py found no MPI library
-        raise CloudhpcError(
-            f"MPI is not available ({str(error).splitlines()[0]}). In the source folder, run "
-            "pip install '.[mpi]' to use the site's MPI, or pip install '.[mpich]' to bring one"
-        ) from None
+        raise CloudhpcError(f"MPI is not available ({str(error).splitlines()[0]}). {TO_GET_MPI}") from None
     return MPI
 
 
@@ -82,6 +85,7 @@ def join() -> Any:
     require(
         world.size == tasks or (tasks is None and (world.size > 1 or launched_rank() == 0)),
         f"the launcher started {tasks or 'several'} tasks but MPI sees {world.size}, so each would do all "
-        "the work. Launch with the MPI that mpi4py loads (under Slurm, try srun --mpi=pmi2)",
+        "the work. Launch with the MPI that mpi4py loads (under Slurm, try srun --mpi=pmi2), or name the "
+        "launcher's library in MPI4PY_LIBMPI",
     )
     return world if world.size > 1 else None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from cloudhpc.clustering.hierarchy import MOST_ROWS, cut_tree, ward
+from cloudhpc.clustering.hierarchy import MOST_ROWS, class_means, cut_tree, ward
 from cloudhpc.clustering.lloyd import kmeans
 from cloudhpc.errors import CloudhpcError, require
 from cloudhpc.parallel.devices import pick_device
@@ -47,12 +47,11 @@ def cluster(
     """
     require_one_process("cluster")
     require(2 <= max_patches <= MOST_ROWS, f"max_patches must be from 2 to {MOST_ROWS:,}, not {max_patches}")
-    require(seed >= 0, f"seed must not be negative, not {seed}")
     patches, target, path = PatchStore(store), pick_device(device), Path(out)
     trained = Trained.load(Run(run), feature)
     require_suitable(patches, trained.recipe)
     k, algorithm = _resolved(trained, k, algorithm)
-    chosen = np.sort(np.random.default_rng(seed).permutation(len(patches))[:max_patches])
+    chosen = patches.sample(max_patches, seed)
     require(2 <= k <= len(chosen), f"k must be from 2 to the number of patches clustered ({len(chosen):,}), not {k}")
 
     provenance = {"network": trained.digest, "step": trained.step, "store": patches.fingerprint}
@@ -86,7 +85,7 @@ def _fit(
     if algorithm == "ward":
         linkage = _tree(features, trees / f"{digest_of(provenance, {})}.npy", target)
         members = cut_tree(linkage, k)
-        centroids = np.stack([features.mean(axis=0, dtype=float, where=(members == one)[:, None]) for one in range(k)])
+        centroids = class_means(torch.from_numpy(features), members).numpy()
     else:
         # Prototypes were fitted to views, during training. From them, k-means fits the whole patches.
         start = trained.prototypes if algorithm == "prototypes" else None

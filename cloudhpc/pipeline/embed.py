@@ -66,6 +66,6 @@ def _write(
     with writing_table(path, header(KIND, VERSION, **identity), "features", axes) as features:
         for place, batch in itertools.chain([first], batches):
             if classifier:
-                classifier.add(batch)
+                classifier.add(classifier.scaled(batch))
             features[place] = batch.cpu().numpy()
         add_columns(features, patches.columns() | (classifier.columns() if classifier else {}))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cloudhpc.errors import InputError, require
+from cloudhpc.errors import CloudhpcError, InputError, require
 from cloudhpc.methods import METHODS
 from cloudhpc.ops.nearest import two_nearest
 from cloudhpc.progress import Progress
@@ -40,7 +40,12 @@ class Embedder:
     def __init__(self, recipe: Recipe, weights: Mapping[str, np.ndarray], device: torch.device) -> None:
         kind, tensors = (method_of(recipe), {name: torch.from_numpy(weight) for name, weight in weights.items()})
         settings = kind.presets["paper"].updated(recipe.settings)
-        self.encoder = kind.make_encoder(settings, recipe.patch_shape, tensors).to(device)
+        try:
+            encoder = kind.make_encoder(settings, recipe.patch_shape, tensors)
+        except RuntimeError as error:
+            cause = " ".join(str(error).split())[:300]
+            raise CloudhpcError(f"the saved weights don't fit the network that is built for them: {cause}") from None
+        self.encoder = encoder.to(device)
         self.recipe, self.device = recipe, device
         self.batch_size = int(BATCH_SIZES[device.type] * np.clip((FULL_BATCH_SIDE / self.encoder.side) ** 2, 1 / 8, 1))
 
@@ -79,9 +84,13 @@ class Classifier:
         self.mean, self.scale, self.centroids = (torch.from_numpy(array).to(device) for array in arrays)
         self.batches: list[tuple[Tensor, ...]] = []
 
-    def add(self, features: Tensor) -> None:
-        """This scales the features in place, and doesn't wait for the device."""
-        self.batches.append(two_nearest(features.sub_(self.mean).div_(self.scale), self.centroids))
+    def scaled(self, features: Tensor) -> Tensor:
+        """In place, as the centroids are."""
+        return features.sub_(self.mean).div_(self.scale)
+
+    def add(self, scaled: Tensor) -> None:
+        """This doesn't wait for the device."""
+        self.batches.append(two_nearest(scaled, self.centroids))
 
     def columns(self) -> dict[str, np.ndarray]:
         """For all that was added since the last call. A patch that has no distance gets label 0."""

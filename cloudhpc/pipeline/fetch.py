@@ -13,7 +13,7 @@ from typing import Any
 from tqdm import tqdm
 
 from cloudhpc.archives.archive import Archive, Remote
-from cloudhpc.errors import CloudhpcError, WriteError, require
+from cloudhpc.errors import CloudhpcError, WriteError, missing_extra, require
 from cloudhpc.parallel.launcher import require_one_process
 from cloudhpc.pipeline.summary import Summary
 from cloudhpc.progress import Progress
@@ -65,8 +65,8 @@ def _archive(sensor: str) -> Archive:
     require(sensor in ARCHIVES, f"sensor must be {' or '.join(ARCHIVES)}, not {sensor!r}")
     try:
         return getattr(import_module(f"cloudhpc.archives.{sensor}"), ARCHIVES[sensor])()
-    except ModuleNotFoundError as error:
-        raise CloudhpcError(f"fetching needs {error.name}. In the source folder, run pip install '.[fetch]'") from None
+    except ModuleNotFoundError:
+        raise CloudhpcError(missing_extra("fetching", "fetch")) from None
 
 
 def _days(start: str | date, end: str | date) -> list[date]:
@@ -82,10 +82,9 @@ def _days(start: str | date, end: str | date) -> list[date]:
 
 def _each(title: str, unit: str, work: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
     with ThreadPoolExecutor(CONNECTIONS) as pool, Progress(title, len(items), unit) as progress:
-        for start in range(0, len(items), 1000):  # a pool takes all that it is given at once
-            for result in pool.map(work, items[start : start + 1000]):
-                progress.advance()
-                yield result
+        for result in pool.map(work, items, buffersize=1000):
+            progress.advance()
+            yield result
 
 
 def _size(path: Path) -> int:

@@ -17,7 +17,7 @@ from cloudhpc.sensors.listing import Inputs, find
 from cloudhpc.sensors.lottery import PILOT_GRANULES, exact_limit, limit_for
 from cloudhpc.sensors.reader import TIMEOUT, Failure, Reader, require_timeout
 from cloudhpc.sensors.sensor import Sensor
-from cloudhpc.settings import PathArg, chosen
+from cloudhpc.settings import PathArg, chosen, require_seed
 from cloudhpc.store.draft import Draft, open_draft
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def patches(
 
     def plan() -> Summary:
         require(sample is None or sample > 0, f"sample must be above 0, not {sample}")
-        require(seed >= 0, f"seed must not be negative, not {seed}")
+        require_seed(seed)
         require_timeout(timeout)
         values = chosen(config, rules)
         kind, paths = find(inputs, out)

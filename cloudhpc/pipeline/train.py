@@ -47,12 +47,17 @@ def train(
         size, steps = lanes.batch_size, resolved.epochs * lanes.per_epoch if resolved.steps is None else resolved.steps
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(resolved.seed)
-            network = team.each(lambda: METHODS[method](resolved, patches.pixels.shape[1:], len(patches)))
+            network = team.each(lambda: _network(method, resolved, patches))
 
         def open_run() -> Scaling:
             least, most = network.smallest_pass * team.size, len(patches)
             require(size <= most or not steps, f"batch_size is {size}, but {store} has only {most} patches")
             require(size >= least, f"batch_size is {size}, but {method} on {team.size} rank(s) needs {least} or more")
+            require(
+                steps != network.presets[preset].steps or steps >= network.fewest_epochs * lanes.per_epoch,
+                f"{steps:,} steps are under {network.fewest_epochs} epochs of {store}, and {method} renews its classes "
+                "once an epoch. Give --epochs, or cut a smaller store with --sample",
+            )
             stack.enter_context(run.locked())
             return _prepare(run, method, network, patches, steps, overwrite)
 
@@ -79,6 +84,13 @@ def _settings(method: str, preset: str, config: PathArg | None, options: dict[st
         displaced = {"steps": None} if "epochs" in values else {}
         resolved = resolved.updated(displaced | ({"backbone_options": {}} if "backbone" in values else {}) | values)
     return resolved
+
+
+def _network(method: str, settings: TrainSettings, patches: PatchStore) -> Method:
+    try:
+        return METHODS[method](settings, patches.pixels.shape[1:], len(patches))
+    except (RuntimeError, TypeError) as error:  # how PyTorch refuses a size
+        raise CloudhpcError(f"can't build a network of these sizes: {str(error).splitlines()[0]}") from None
 
 
 def _prepare(run: Run, method: str, network: Method, patches: PatchStore, steps: int, overwrite: bool) -> Scaling:

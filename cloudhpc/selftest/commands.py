@@ -14,7 +14,7 @@ from typing import Any
 
 import cloudhpc
 from cloudhpc.errors import CloudhpcError, require
-from cloudhpc.parallel.launcher import unlaunched_environment
+from cloudhpc.parallel.launcher import TO_GET_MPI, unlaunched_environment
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ def _mpirun(ranks: int) -> list[str]:
     mpirun = shutil.which("mpirun", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
     if mpirun and find_spec("mpi4py"):
         return [mpirun, "-n", str(ranks)]
-    log.warning("MPI is not installed, so one process does the work. pip install '.[mpich]' brings it.")
+    log.warning(f"MPI is not installed, so one process does the work. {TO_GET_MPI}")
     return []
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import cloudhpc
-from cloudhpc.errors import CloudhpcError
+from cloudhpc.errors import CloudhpcError, missing_extra
 from cloudhpc.parallel import launcher
 
 NVIDIA_DRIVER = Path("/dev/nvidiactl")
@@ -22,11 +22,11 @@ PACKAGES = {
     "safetensors": ("safetensors", None),
     "pydantic": ("pydantic", "settings files, clustering and labelling"),
     "timm": ("timm", "DINO and DeepCluster"),
-    "tensorboard": ("tensorboard", "TensorBoard logs"),
+    "tensorboard": ("tensorboard", f"logs. {missing_extra('TensorBoard', 'tensorboard')}"),
     "pyproj": ("pyproj", "reading GOES"),
     "pyorbital": ("pyorbital.astronomy", "reading GOES"),
     "pyhdf": ("pyhdf.SD", "reading MODIS"),
-    "isal": ("isal.igzip_lib", "reading MODIS"),
+    "isal": ("isal.igzip_lib", "reading MODIS and GOES"),
     "netCDF4": ("netCDF4", "reading NetCDF and HDF5 arrays"),
 }
 
@@ -77,7 +77,7 @@ def _mpi(launch: str) -> Finding:
         mpi4py.rc.initialize = False  # asking the version needs no launcher
         library = " ".join(launcher.import_mpi().Get_library_version().splitlines()[0].split())
     except (ImportError, CloudhpcError):
-        return Finding("absent", "MPI", "needed for more than one rank: pip install '.[mpi]' or '.[mpich]'")
+        return Finding("absent", "MPI", f"needed for more than one rank. {launcher.TO_GET_MPI}")
     return Finding("ok", "MPI", f"{library}, mpi4py {mpi4py.__version__}; {launch}")
 
 

@@ -41,4 +41,5 @@ def held_out(atlas: pd.DataFrame) -> pd.DataFrame:
 
 def _image(path: Path) -> np.ndarray:
     with open_product(str(path)) as file:
-        return OpticalDepth(file["COD"], file["DQF"]).read(np.s_[:, :]).values
+        (whole,) = OpticalDepth(file["COD"], file["DQF"]).crops(np.zeros((1, 2), int), file.grid().shape[0])
+        return whole.values

@@ -1,5 +1,6 @@
 """RICC on full-size granules with five cloud regimes, land, night and a date-line crossing."""
 
+import shutil
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -7,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from cloudhpc.selftest.rehearsal import Outcome, Rehearsal
-from cloudhpc.sensors.modis.hdf4 import open_hdf4
+from cloudhpc.sensors.modis.files import open_file
 from cloudhpc.sensors.modis.radiances import DATASETS
 from cloudhpc.store.atlas import read_header
+from cloudhpc.store.files import build_once
 from cloudhpc.synthetic import modis, record
 from cloudhpc.synthetic.clouds import CELL, REGIMES, regime_map
 
@@ -45,9 +47,9 @@ def perform(rehearsal: Rehearsal) -> list[Outcome]:
 
 def _simulate_record(folder: Path, atlas: pd.DataFrame, model: str) -> None:
     """Two days of granules have no trend to show."""
-    if not folder.exists():
-        record.write(record.Climate(CLASSES, coverage=0.15, model=model), folder.with_suffix(".partial"), atlas)
-        folder.with_suffix(".partial").rename(folder)
+    if folder.exists() and read_header(folder)["model"] != model:
+        shutil.rmtree(folder)
+    build_once(folder, lambda aside: record.write(record.Climate(CLASSES, coverage=0.15, model=model), aside, atlas))
 
 
 def held_out(atlas: pd.DataFrame) -> pd.DataFrame:
@@ -60,6 +62,6 @@ def held_out(atlas: pd.DataFrame) -> pd.DataFrame:
 
 
 def _image(path: Path) -> np.ndarray:
-    with open_hdf4(str(path)) as file:
+    with open_file(str(path)) as file:
         field = file[DATASETS[SHOWN_BAND]]
         return field.packing().decode(field.read([field.attribute("band_names").split(",").index(str(SHOWN_BAND))])[0])

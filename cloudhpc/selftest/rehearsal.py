@@ -14,6 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 from cloudhpc.figures.patches import labelled_granule
 from cloudhpc.progress import Progress
 from cloudhpc.selftest.commands import Commands
+from cloudhpc.store.files import build_once
 
 
 @dataclass(frozen=True)
@@ -33,15 +34,16 @@ class Rehearsal:
 
     def cut(self, simulator: ModuleType, archive: Mapping[str, Sequence[Any]]) -> None:
         """Simulate each part of the archive in its own folder, and cut the part named "training"."""
-        if not self.granules.exists():
-            aside = self.granules.with_suffix(".partial")
+
+        def simulate(aside: Path) -> None:
             scenes, folders = zip(*((scene, aside / part) for part in archive for scene in archive[part]), strict=True)
             with ThreadPoolExecutor(2) as pool, Progress("Simulating", len(scenes), "granule") as progress:
                 # NumPy simulates on the pool's threads, while this one alone uses the file library.
                 for arguments in zip(scenes, folders, pool.map(simulator.simulate, scenes), strict=True):
                     simulator.write(*arguments)
                     progress.advance()
-            aside.rename(self.granules)
+
+        build_once(self.granules, simulate)
         self.commands.on_all_ranks("patches", self.granules / "training", out=self.store)
 
     def learn(self, method: str, k: int, *options: object) -> pd.DataFrame:

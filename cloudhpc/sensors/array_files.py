@@ -1,5 +1,6 @@
 """Opens the arrays that users bring, as stacks of scenes that are read a few at a time."""
 
+import math
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -14,14 +15,16 @@ from cloudhpc.errors import InputError
 
 LAYOUTS = ("yx", "nyx", "cyx", "yxc", "ncyx", "nyxc")  # n: scene, c: channel
 MOST_CHANNELS_GUESSED = 16
-MOST_SCENE_VALUES = 2**31
+MOST_SCENE_VALUES, MOST_SCENES, MOST_VALUES = 2**31, 10**8, 2**40  # in one file
+GRANULE_VALUES = 2**23  # a long stack is split into granules of about 32 MB
 METADATA = {"time": ("time",), "lat": ("lat", "latitude"), "lon": ("lon", "longitude")}
 
 
 @dataclass
 class Stack:
-    values: Any  # lazy where the format allows
+    values: Any
     layout: str
+    lazy: bool
     metadata: dict[str, np.ndarray] = field(default_factory=dict)  # one value a scene
 
     @property
@@ -29,30 +32,37 @@ class Stack:
         """(scene, channel, y, x)"""
         return tuple(self.values.shape[self.layout.index(axis)] if axis in self.layout else 1 for axis in "ncyx")
 
+    def runs(self) -> range:
+        """The first scene of each granule."""
+        scenes, *scene = self.shape
+        return range(0, scenes, max(1, GRANULE_VALUES // math.prod(scene)) if self.lazy else scenes)
+
     def read(self, start: int, stop: int) -> np.ndarray:
         """(channel, scene, y, x) in float32."""
         values = np.asarray(self.values[start:stop] if "n" in self.layout else self.values)
         absent = [axis for axis in "nc" if axis not in self.layout]
         values = np.einsum(f"{''.join(absent)}{self.layout}->cnyx", values[(None,) * len(absent)])
-        return np.ascontiguousarray(values, np.float32)
+        return np.array(values, np.float32, order="C")
 
 
 @contextmanager
 def open_stack(path: str, variable: str | None, layout: str | None) -> Iterator[Stack]:
     """Whatever goes wrong with the file, in here or in the block, is an InputError."""
     try:
-        with READERS[Path(path).suffix.lower()](path, variable) as (values, own_layout, neighbours):
-            stack = Stack(values, own_layout or layout or _guess_layout(values.shape))
+        with (reader := READERS[Path(path).suffix.lower()])(path, variable) as (values, own_layout, neighbours):
+            stack = Stack(values, own_layout or layout or _guess_layout(values.shape), reader in SLICEABLE)
             if len(stack.layout) != len(values.shape):
                 raise ValueError(f"has shape {values.shape}, which doesn't fit the layout {stack.layout}")
             if values.dtype.kind not in "buif" or 0 in values.shape:
                 raise ValueError(f"holds no real numbers: it is {values.dtype} {values.shape}")
-            if np.prod(stack.shape[1:], dtype=float) > MOST_SCENE_VALUES:
+            if math.prod(stack.shape[1:]) > MOST_SCENE_VALUES:
                 raise ValueError(f"has scenes of {stack.shape[1:]}; the limit is {MOST_SCENE_VALUES:,} values")
+            if stack.shape[0] > MOST_SCENES or math.prod(stack.shape) > MOST_VALUES:
+                raise ValueError(f"has shape {stack.shape}; the limits are {MOST_SCENES:,} scenes and 2^40 values")
             if "n" in stack.layout:
                 stack.metadata = _metadata(neighbours, stack.shape[0])
             yield stack
-    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(path, getattr(error, "strerror", None) or str(error).partition("\n")[0]) from None
 
 
@@ -113,7 +123,8 @@ def _netcdf(path: str, variable: str | None) -> Iterator[Opened]:
     import xarray
 
     group, _, name = (variable or "").rpartition("/")
-    with xarray.open_dataset(path, engine="netcdf4", group=group or None, decode_timedelta=False) as dataset:
+    options: dict[str, Any] = {"decode_timedelta": False, "create_default_indexes": False}
+    with xarray.open_dataset(path, engine="netcdf4", group=group or None, **options) as dataset:
         values = dataset[_pick({str(key): array.ndim for key, array in dataset.data_vars.items()}, name)]
         along_scenes = {str(key): array for key, array in dataset.variables.items() if array.ndim == 1}
         # A grid's latitudes can be as many as its scenes by chance. Plain HDF5 has no such grid.

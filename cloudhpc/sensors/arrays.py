@@ -1,6 +1,5 @@
 """The user's own arrays and images, tiled into patches."""
 
-import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,14 +11,13 @@ from cloudhpc.errors import InputError, require
 from cloudhpc.sensors.array_files import LAYOUTS, READERS, SLICEABLE, Stack, open_stack
 from cloudhpc.sensors.granules import Granule, Granules
 from cloudhpc.sensors.lottery import Lottery
-from cloudhpc.sensors.paths import Paths
+from cloudhpc.sensors.paths import Paths, readable
 from cloudhpc.sensors.sensor import COMMON_COLUMNS, Cut, Sensor
 from cloudhpc.sensors.squares import Packing, Squares, check_sizes
 
 PLATFORM = "arrays"
 LARGEST_WHOLE_PATCH = 256  # square scenes up to this size are taken to be patches already
 DEFAULT_SIZE = 128
-GRANULE_VALUES = 2**23  # a long stack is split into granules of about 32 MB
 
 
 @dataclass(frozen=True)
@@ -61,11 +59,11 @@ class Arrays(Sensor):
     def granules(self, paths: Paths) -> Granules:
         found: dict[str, str] = {}
         for path in sorted(set(paths)):
-            real_path, starts = Path(path).resolve(), range(1)
+            real_path, starts = readable(str(Path(path).resolve())), range(1)
             if READERS[Path(path).suffix.lower()] in SLICEABLE:
                 # A bad file is reported when it is cut.
                 with suppress(InputError), open_stack(path, self.variable, self.layout) as stack:
-                    starts = range(0, stack.shape[0], self._scenes_at_a_time(path, stack))
+                    starts = stack.runs()
             found |= {f"{real_path}:{start:012}": path for start in starts}
         return Granules.of([Granule(key, PLATFORM, (found[key],)) for key in sorted(found)])
 
@@ -78,40 +76,35 @@ class Arrays(Sensor):
         return [f"channel {number}" for number in range(self.patch_shape()[0])]
 
     def cut(self, granule: Granule, lottery: Lottery | None = None) -> Cut:
-        assert self.size
-        path, start = granule.paths[0], int(granule.key.rpartition(":")[2])
-        with open_stack(path, self.variable, self.layout) as stack:
-            scenes, channels, height, width = stack.shape
-            if channels != self.channels:
-                raise InputError(path, f"has {channels} channels where {self.channels} are expected")
-            tiles = Squares.tiling((height, width), self.size, self.stride or self.size)
-            if not len(tiles):
-                raise InputError(path, f"is {height} x {width}, smaller than a patch of {self.size}")
-            stop = min(scenes, start + self._scenes_at_a_time(path, stack))
-            count = (stop - start) * len(tiles)
-            picks = np.arange(count) if lottery is None else lottery.choose(count)
-            if not len(picks):
-                return Cut.empty({})
-            planes = stack.read(start, stop).reshape(channels, -1, width)
+        with open_stack(granule.path, self.variable, self.layout) as stack:
+            cut = self.tile(stack, int(granule.key.rpartition(":")[2]), granule.path, lottery)
+        names = {"platform": PLATFORM, "granule": readable(Path(granule.path).name)}
+        cut.columns |= {column: np.full(len(cut.pixels), name) for column, name in names.items()}
+        return cut
 
+    def tile(
+        self, stack: Stack, start: int, name: str, lottery: Lottery | None = None, like: Sensor | None = None
+    ) -> Cut:
+        """The run of scenes from `start`. Their values may be `like` those of another sensor."""
+        assert self.size
+        (scenes, channels, height, width), stride = stack.shape, self.stride or self.size
+        if channels != self.channels:
+            raise InputError(name, f"has {channels} channels where {self.channels} are expected")
+        stop = min(scenes, start + stack.runs().step)
+        if not (count := (stop - start) * Squares.count((height, width), self.size, stride)):
+            raise InputError(name, f"is {height} x {width}, smaller than a patch of {self.size}")
+        self.require_room(count)
+        picks = np.arange(count) if lottery is None else lottery.choose(count)
+        if not len(picks):
+            return Cut.empty({})
+        planes = (like or self).conditioned(stack.read(start, stop)).reshape(channels, -1, width)
+        tiles = Squares.tiling((height, width), self.size, stride)
         scene, corners = picks // len(tiles), tiles.corners[picks % len(tiles)]
         squares = Squares(corners + np.outer(scene, [height, 0]), self.size)  # scenes lie one below another
         pixels = np.empty((len(picks), *self.patch_shape()), np.float32)
         valid = np.all([squares.shrink(plane, Packing(), pixels, i) for i, plane in enumerate(planes)], axis=0)
         scene, corners = start + scene[valid], corners[valid]
-        columns = {
-            "platform": np.full(len(scene), PLATFORM),
-            "granule": np.full(len(scene), Path(path).name),
-            "scene": scene,
-            "row": corners[:, 0],
-            "col": corners[:, 1],
-        }
+        columns = {"scene": scene, "row": corners[:, 0], "col": corners[:, 1]}
         # A scene's position is a patch's only when the scene is one patch.
-        columns |= {name: values[scene] for name, values in stack.metadata.items() if name == "time" or len(tiles) == 1}
+        columns |= {key: values[scene] for key, values in stack.metadata.items() if key == "time" or len(tiles) == 1}
         return Cut(pixels[valid], columns, picks[valid], dropped={"invalid pixels": int((~valid).sum())})
-
-    @staticmethod
-    def _scenes_at_a_time(path: str, stack: Stack) -> int:
-        if READERS[Path(path).suffix.lower()] not in SLICEABLE:
-            return stack.shape[0]
-        return max(1, GRANULE_VALUES // math.prod(stack.shape[1:]))

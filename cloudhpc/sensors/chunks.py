@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 
 import h5py
 import numpy as np
-from isal import isal_zlib
 
 Place = tuple[int, ...]
 SHUFFLE, DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
+LARGEST_CHUNK = 2**30  # bytes
 
 
 def gather(corners: Sequence[Place], chunk: Place, read: Callable[[Place], np.ndarray], out: np.ndarray) -> None:
@@ -35,6 +35,9 @@ def read_boxes(dataset: h5py.Dataset, corners: Sequence[Place], shape: Place) ->
     out = np.empty((len(corners), *shape), dtype.newbyteorder("="))
     filters = [plan.get_filter(place)[0] for place in range(plan.get_nfilters())]
 
+    if math.prod(chunk or ()) * dtype.itemsize > LARGEST_CHUNK:
+        raise OSError(f"it claims chunks of {chunk}")
+
     def through_hdf5(start: Place, lengths: Place) -> np.ndarray:
         return dataset[tuple(slice(at, at + length) for at, length in zip(start, lengths, strict=True))]
 
@@ -47,7 +50,7 @@ def read_boxes(dataset: h5py.Dataset, corners: Sequence[Place], shape: Place) ->
             return through_hdf5(start, chunk)
         data = _inflate(packed, math.prod(chunk) * dtype.itemsize)
         if SHUFFLE in filters and dtype.itemsize > 1:
-            data = np.stack(data.reshape(dtype.itemsize, -1), axis=1)
+            data = np.stack([*data.reshape(dtype.itemsize, -1)], axis=1)
         return data.view(dtype).reshape(chunk)
 
     if filters in ([DEFLATE], [SHUFFLE, DEFLATE]):
@@ -59,10 +62,12 @@ def read_boxes(dataset: h5py.Dataset, corners: Sequence[Place], shape: Place) ->
 
 
 def _inflate(packed: bytes, length: int) -> np.ndarray:
+    from isal import isal_zlib  # here, so that arrays need no ISA-L
+
     inflater = isal_zlib.decompressobj()
     try:
         data = inflater.decompress(packed, length + 1)
-    except isal_zlib.error as error:
+    except isal_zlib.error as error:  # type: ignore[misc]
         raise OSError(f"a chunk doesn't check out: {error}") from None
     if len(data) != length or not inflater.eof:
         raise OSError("a chunk has the wrong length")

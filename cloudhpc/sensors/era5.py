@@ -10,7 +10,9 @@ import pandas as pd
 import xarray as xr
 
 from cloudhpc.errors import InputError, require
+from cloudhpc.sensors.gridded import open_gridded
 from cloudhpc.sensors.listing import Inputs, files_of
+from cloudhpc.store.netcdf import SUFFIXES
 
 NEW_NAMES = {
     "valid_time": "time",
@@ -53,8 +55,10 @@ class Field:
         }
         self.times = np.unique(np.concatenate([part.array["time"].values for part in parts])).astype("datetime64[s]")
         self.levels = np.unique([level for part in parts for level in part.array.indexes.get("level", ())])
-        # Monthly means are stamped with their month's first day.
-        self.monthly = len(self.times) > 1 and (self.times == self.times.astype("datetime64[M]")).all()
+        # Monthly means are stamped with their month's first day, and not always with midnight.
+        self.months = self.times.astype("datetime64[M]")
+        on_the_first = (self.times.astype("datetime64[D]") == self.months).all()
+        self.monthly = on_the_first and 1 < len(np.unique(self.months)) == len(self.times)
         self.places = defaultdict(list)
         for part in parts:
             for step, time in enumerate(self.times.searchsorted(part.array["time"].values.astype("datetime64[s]"))):
@@ -82,7 +86,9 @@ class Field:
     def _steps(self, time: np.ndarray, within: np.timedelta64 | None) -> np.ndarray:
         index, time = pd.DatetimeIndex(self.times), time.astype("datetime64[s]")
         if self.monthly:
-            return index.get_indexer(time.astype("datetime64[M]").astype(time.dtype))
+            return pd.Index(self.months.astype(time.dtype)).get_indexer(
+                time.astype(self.months.dtype).astype(time.dtype)
+            )
         if within is None:
             within = min((np.diff(self.times).min() if len(index) > 1 else HOUR) // 2, LONGEST_REACH)
         return np.where(np.isnat(time), -1, index.get_indexer(time, "nearest", tolerance=within))
@@ -93,7 +99,7 @@ def era5_files(inputs: Inputs) -> list[Path]:
     for file in files:
         if file.suffix in (".grib", ".grb", ".zip") and not any(other.suffix == ".nc" for other in files):
             raise InputError(file, "is not NetCDF; unpack it, or ask the download service for NetCDF")
-    files = [file for file in files if file.suffix in (".nc", ".nc4")]
+    files = [file for file in files if file.suffix in SUFFIXES]
     require(files, f"found no NetCDF file in {inputs}")
     return files
 
@@ -103,7 +109,7 @@ def open_fields(files: Sequence[Path], names: Sequence[str] = ()) -> list[Field]
     parts = defaultdict(list)
     for path in files:
         try:
-            data = xr.open_dataset(path, engine="netcdf4", cache=False)
+            data = open_gridded(path, engine="netcdf4", cache=False)
         except (OSError, ValueError) as error:
             raise InputError(path, f"is not NetCDF. If it is a zip archive, unpack it ({error})") from None
         data = data.rename(

@@ -13,6 +13,7 @@ from cloudhpc.sensors.paths import Paths
 from cloudhpc.sensors.registry import SENSORS
 from cloudhpc.sensors.sensor import Sensor
 from cloudhpc.settings import PathArg, open_text
+from cloudhpc.store.files import require_utf8
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,10 @@ def as_arguments(inputs: Inputs) -> list[str]:
 
 def files_of(inputs: Inputs) -> list[Path]:
     """Each file once, sorted, for inputs that are not an archive's millions."""
-    return sorted({Path(path).resolve(): Path(path) for path in _Lister().expand(as_arguments(inputs))}.values())
+    files = sorted({Path(path).resolve(): Path(path) for path in _Lister().expand(as_arguments(inputs))}.values())
+    for folder in {file.parent for file in files}:
+        require_utf8(folder)
+    return files
 
 
 def find(inputs: Inputs, output: PathArg, sensor: type[Sensor] | None = None) -> tuple[type[Sensor], Paths]:

@@ -13,6 +13,11 @@ BATCH = 2**16
 SCHEMA = pa.schema({"folder": pa.dictionary(pa.int32(), pa.binary()), "name": pa.binary()})
 
 
+def readable(text: str) -> str:
+    """For tables, which hold UTF-8: the same whatever the locale, with a path's other bytes as escapes."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 @dataclass(frozen=True)
 class Paths:
     folders: pa.ChunkedArray

@@ -1,17 +1,20 @@
 """What the pipeline asks of a sensor."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from cloudhpc.errors import require
 from cloudhpc.sensors.granules import Granule, Granules
 from cloudhpc.sensors.lottery import Lottery
 from cloudhpc.sensors.paths import Paths
 from cloudhpc.settings import Settings
 
 Columns = dict[str, np.ndarray]
+MOST_GIB, COLUMN_BYTES = 32, 512  # a MODIS granule gives 0.014 GiB; and a patch's metadata, roughly
 
 COMMON_COLUMNS = {
     "time": "datetime64[ms]",
@@ -71,6 +74,18 @@ class Sensor(Settings, ABC):
 
     def units(self) -> str:
         return ""
+
+    def require_room(self, count: int) -> None:
+        """For the patches of one granule."""
+        gib = count * (4 * math.prod(self.patch_shape()) + COLUMN_BYTES) / 2**30
+        require(
+            gib <= MOST_GIB,
+            f"a granule would give {count:,} patches, or {gib:,.0f} GiB; the limit is {MOST_GIB}. Raise the stride",
+        )
+
+    def conditioned(self, values: np.ndarray) -> np.ndarray:
+        """What is done, in place, to physical values before they are area-averaged."""
+        return values
 
     def resolved(self, paths: Paths) -> Self:
         """With every rule that depends on the files filled in."""

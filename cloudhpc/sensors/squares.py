@@ -1,5 +1,6 @@
 """The patch cutter: native passes over squares of a plane, as it is stored."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +42,11 @@ class Squares:
         """From pixel (0, 0), row by row."""
         rows, cols = (np.arange(0, length - size + 1, stride) for length in shape)
         return cls(np.stack(np.meshgrid(rows, cols, indexing="ij"), axis=-1).reshape(-1, 2), size)
+
+    @staticmethod
+    def count(shape: tuple[int, ...], size: int, stride: int) -> int:
+        """Of a tiling, without making it."""
+        return math.prod(len(range(0, length - size + 1, stride)) for length in shape)
 
     def __len__(self) -> int:
         return len(self.corners)

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from cloudhpc.errors import InputError
+from cloudhpc.store.files import require_utf8
 
 DELIMITERS = ",;\t|"
 LINES_BEFORE_HEADER = 50
@@ -26,6 +27,7 @@ EARLIEST, LATEST = np.datetime64("1900"), np.datetime64("2200")
 class Table:
     def __init__(self, path: Path, names: Mapping[str, Sequence[str]], required: Sequence[str]) -> None:
         """`names` gives the headings that each column may have, in any case. The first that is present counts."""
+        require_utf8(path)
         self.path = path
         for (number, line), delimiter in itertools.product(enumerate(self._first_lines(), start=1), DELIMITERS):
             self.header_line, self.delimiter = number, delimiter

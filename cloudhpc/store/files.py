@@ -3,7 +3,8 @@
 import errno
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,14 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             aside.unlink()
+
+
+def build_once(folder: Path, fill: Callable[[Path], object]) -> None:
+    """The folder gets its name only when it is whole."""
+    if not folder.exists():
+        shutil.rmtree(aside := folder.with_suffix(".partial"), ignore_errors=True)
+        fill(aside)
+        aside.rename(folder)
 
 
 def move(source: Path, target: Path) -> None:
@@ -69,6 +78,7 @@ def claiming(path: Path, apart_from: Iterable[PathArg | None] = ()) -> Iterator[
 @contextmanager
 def locked(lock: Path, output: Path) -> Iterator[None]:
     """The kernel holds the lock, so a killed job leaves none behind, except on a file system that has no flock."""
+    require_utf8(output)
     try:
         with writing(output):
             lock.parent.mkdir(parents=True, exist_ok=True)
@@ -77,6 +87,12 @@ def locked(lock: Path, output: Path) -> Iterator[None]:
         raise InputError(output, f"is being written by another job. If none is running, delete {lock}") from None
     with held:
         yield
+
+
+def require_utf8(path: Path) -> None:
+    """Arrow and NetCDF encode every path as UTF-8, whatever the locale or the disk has."""
+    if os.fsencode(path) != str(path).encode(errors="replace"):
+        raise InputError(path, "has letters that are not read as UTF-8. Set PYTHONUTF8=1 or, failing that, rename it")
 
 
 def sync(path: Path) -> None:

@@ -11,6 +11,7 @@ import xarray as xr
 import cloudhpc
 
 CONVENTIONS = "CF-1.11"
+SUFFIXES = (".nc", ".nc4")
 TIME = {"units": "seconds since 1970-01-01", "calendar": "proleptic_gregorian", "dtype": "float64"}
 TIME_ATTRIBUTES = {"standard_name": "time", "units_metadata": "leap_seconds: none"}
 

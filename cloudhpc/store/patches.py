@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cloudhpc.settings import PathArg
+from cloudhpc.settings import PathArg, require_seed
 from cloudhpc.store.files import header
 from cloudhpc.store.hdf5 import add_columns, open_table, read_column, write_column, writing_table
 
@@ -34,6 +34,11 @@ class PatchStore:
     def read(self, indices: np.ndarray) -> np.ndarray:
         """Pixels, in any order. One read a patch is quicker than HDF5's selection of many."""
         return np.stack([self.pixels[index] for index in indices.tolist()])
+
+    def sample(self, most: int, seed: int) -> np.ndarray:
+        """Sorted indices."""
+        require_seed(seed)
+        return np.sort(np.random.default_rng(seed).permutation(len(self))[:most])
 
     def column(self, name: str) -> np.ndarray:
         return read_column(self.file[name])

@@ -5,26 +5,23 @@ region, start, end, platform, classes ("model" or "isccp"), against ("labelled" 
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import xarray as xr
 
 from cloudhpc.analysis import export as tables
-from cloudhpc.analysis.cells import require_step
 from cloudhpc.analysis.grid import write_grid
 from cloudhpc.analysis.properties import PROPERTIES
 from cloudhpc.analysis.record import PERIODS, open_record
-from cloudhpc.analysis.selection import Selection
-from cloudhpc.analysis.sources import Source, find_source
 from cloudhpc.analysis.transitions import Lag, find_transitions
 from cloudhpc.analysis.trends import find_trends
 from cloudhpc.errors import require
 from cloudhpc.figures import flows, frequencies
 from cloudhpc.sensors.listing import Inputs
-from cloudhpc.settings import PathArg, chosen
-from cloudhpc.studies.outputs import Result, Study
+from cloudhpc.settings import PathArg
+from cloudhpc.studies.outputs import Result
+from cloudhpc.studies.planning import planned
 
 
 def grid(
@@ -43,7 +40,9 @@ def grid(
     The figure maps the classes in `show`, by default the commonest.
     """
     require(period in PERIODS, f"period must be one of {', '.join(PERIODS)}, not {period!r}")
-    source, wanted, study = planned("grid", atlas, selection, overwrite, period=period, resolution=resolution)
+    source, wanted, study = planned(
+        "grid", atlas, selection, overwrite, show=show, period=period, resolution=resolution
+    )
 
     def write(path: Path) -> None:
         with open_record(source, wanted, list(PROPERTIES)) as record:
@@ -70,7 +69,7 @@ def trends(
     """
     require(0 < confidence < 1 and 0 < fdr < 1, f"confidence and fdr must be between 0 and 1, not {confidence}, {fdr}")
     settings: dict[str, Any] = {"resolution": resolution, "confidence": confidence, "fdr": fdr}
-    source, wanted, study = planned("trends", atlas, selection, overwrite, **settings)
+    source, wanted, study = planned("trends", atlas, selection, overwrite, show=show, **settings)
 
     def compute() -> xr.Dataset:
         with open_record(source, wanted) as record:
@@ -97,7 +96,7 @@ def transitions(
     """
     delay = Lag.parse(lag, tolerance)
     source, wanted, study = planned(
-        "transitions", atlas, selection, overwrite, lag=delay.wording, resolution=resolution
+        "transitions", atlas, selection, overwrite, show=show, lag=delay.wording, resolution=resolution
     )
 
     def compute() -> xr.Dataset:
@@ -125,12 +124,3 @@ def export(atlas: Inputs, out: PathArg, *, overwrite: bool = False, **selection:
 
     study.produce(path, write)
     return path
-
-
-def planned(
-    command: str, atlas: Inputs, selection: dict[str, Any], overwrite: bool, also: Sequence[Path] = (), **settings: Any
-) -> tuple[Source, Selection, Study]:
-    """Checks all that can be checked before the long work. `also` are the command's other input files."""
-    require_step(settings.get("resolution", 1))
-    wanted, source = Selection().updated(chosen(None, selection)), find_source(atlas)
-    return source, wanted, Study(command, [*source.files, *also], asdict(wanted) | settings, overwrite)

@@ -8,9 +8,10 @@ import pandas as pd
 import xarray as xr
 
 from cloudhpc.analysis import neighbors as search
+from cloudhpc.analysis.durations import seconds_of
 from cloudhpc.analysis.human_labels import labelled_patches
-from cloudhpc.analysis.sample import Features, Pictures
-from cloudhpc.analysis.selection import seconds_of
+from cloudhpc.analysis.pictures import Pictures
+from cloudhpc.analysis.sample import Features
 from cloudhpc.errors import require
 from cloudhpc.figures import neighbours
 from cloudhpc.sensors.listing import Inputs, files_of
@@ -41,7 +42,8 @@ def neighbors(
 
     Neighbours must be at least `apart` in time. A label applies to patches `within` that long of it.
     """
-    numbers = np.atleast_1d(patch).astype(np.int64)
+    numbers = np.atleast_1d(patch)
+    require(numbers.dtype.kind == "i" or not len(numbers), f"patch must be numbers of the store's patches, not {patch}")
     require(bool(len(numbers)) + bool(scene) + bool(labels) == 1, "give one of --patch, --scene and --labels")
     require(1 <= count <= search.MOST_NEIGHBOURS, f"count must be from 1 to {search.MOST_NEIGHBOURS:,}, not {count}")
     source, separation = Features(store, model, features, device), seconds_of(apart)

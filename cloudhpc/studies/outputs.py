@@ -16,7 +16,8 @@ from cloudhpc.figures.style import FORMATS, save_figure, styled
 from cloudhpc.parallel.launcher import require_one_process
 from cloudhpc.settings import PathArg, require_same
 from cloudhpc.store.files import claiming, replacing, write_json
-from cloudhpc.store.netcdf import provenance, write_netcdf
+from cloudhpc.store.journal import MANIFEST
+from cloudhpc.store.netcdf import SUFFIXES, provenance, write_netcdf
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ class Study:
 
     def is_due(self, path: Path, **more: Any) -> bool:
         """False if this very work is there already. Any other is refused, unless it is to be overwritten."""
-        if path.suffix == ".parquet" or (path.parent / "_manifest.json").exists():
+        if path.suffix == ".parquet" or any((folder / MANIFEST).exists() for folder in path.resolve().parents):
             raise InputError(path, "would spoil an atlas. Choose another --out")
         if self.overwrite or not path.exists():
             return True
@@ -54,7 +55,7 @@ class Study:
             stored = {}
         if stored.pop("file", None) != _fingerprint([path]):
             raise InputError(path, "already exists. Choose another name, or add --overwrite")
-        require_same(path, stored, self._identity(more))
+        require_same(path, stored, self._identity(more), "--figure" if path.suffix in FORMATS else "--out")
         return False
 
     def produce(self, path: Path, write: Callable[[Path], object], **more: Any) -> None:
@@ -81,7 +82,7 @@ class Study:
     ) -> Result:
         """The figure is drawn from the saved data, and from its `looks`. By default it is a PNG beside them."""
         path, picture = Path(out), Path(figure or Path(out).with_suffix(".png"))
-        require(path.suffix in (".nc", ".nc4"), f"{path}: {self.command} writes NetCDF, so --out must end in .nc")
+        require(path.suffix in SUFFIXES, f"{path}: {self.command} writes NetCDF, so --out must end in .nc")
         require(picture.suffix in FORMATS, f"{picture}: a figure's name must end in one of {', '.join(FORMATS)}")
         self.is_due(picture, **looks)
         self.produce(path, write)

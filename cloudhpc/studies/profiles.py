@@ -1,22 +1,23 @@
 """What air and sea do the classes occur in?"""
 
 from collections.abc import Sequence
-from pathlib import Path
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from cloudhpc.analysis.durations import seconds_of
 from cloudhpc.analysis.profiles import of_classes, of_neighbours
 from cloudhpc.analysis.record import open_record
-from cloudhpc.analysis.selection import seconds_of
 from cloudhpc.analysis.surface import cells_of, surface_trend
 from cloudhpc.figures import environment
 from cloudhpc.sensors.era5 import era5_files, open_fields
 from cloudhpc.sensors.listing import Inputs
 from cloudhpc.settings import PathArg
-from cloudhpc.studies.change import planned
+from cloudhpc.store.netcdf import SUFFIXES
 from cloudhpc.studies.outputs import Result
+from cloudhpc.studies.planning import planned
 
 
 def profiles(
@@ -40,18 +41,19 @@ def profiles(
     reach, files = None if within is None else np.timedelta64(seconds_of(within), "s"), era5_files(era5)
     variables = [variables] if isinstance(variables, str) else list(variables)
     settings = {"variables": variables, "within": within, "resolution": resolution}
-    source, wanted, study = planned("profiles", patches, selection, overwrite, files, **settings)
+    source, wanted, study = planned("profiles", patches, selection, overwrite, files, show, **settings)
 
     def compute() -> xr.Dataset:
         fields = open_fields(files, variables)
-        if [Path(file).suffix for file in source.files] == [".nc"]:
+        flat = [field for field in fields if not len(field.levels)]
+        trended = zip(flat, repeat(cells_of(flat, wanted, resolution))) if flat else ()
+        if len(source.files) == 1 and source.files[0].suffix in SUFFIXES:
             data = of_neighbours(source.files[0], wanted, fields, reach)
         else:
             with open_record(source, wanted) as record:
                 data = of_classes(record, fields, reach)
-        flat = [field for field in fields if not len(field.levels)]
-        for field in flat:
-            data.update(surface_trend(field, cells_of(flat, wanted, resolution), wanted))
+        for field, cells in trended:
+            data.update(surface_trend(field, cells, wanted))
         return data
 
     return study.result(out, study.saving(compute), environment.profiles, figure, show=list(show))

@@ -13,7 +13,7 @@ from cloudhpc.errors import InputError, require
 from cloudhpc.page.contents import MOST_MAPPED, Findings, render
 from cloudhpc.sensors.listing import Inputs
 from cloudhpc.settings import PathArg
-from cloudhpc.studies.change import planned
+from cloudhpc.studies.planning import planned
 
 
 def report(
@@ -47,7 +47,12 @@ def report(
         from cloudhpc.analysis.sample import Features, Sample  # here, so that a report without them needs no torch
 
         sample = Sample(Features(store, model, features, device), max_patches, seed, channel)
-    settings = {"title": title, "resolution": resolution, "lag": delay.wording, "max_patches": max_patches}
+    settings: dict[str, Any] = {
+        "title": title,
+        "resolution": resolution,
+        "lag": delay.wording,
+        "max_patches": max_patches,
+    }
     settings |= {"seed": seed, "channel": channel}
     also = sample.source.files[:2] if sample else []
     source, wanted, study = planned("report", atlas, selection, overwrite, also, **settings)

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import netCDF4
 import numpy as np
 
-from cloudhpc.sensors.goes.product import EPOCH
 from cloudhpc.synthetic.textures import pattern
 
 SCALE, CHUNK = 0.00244163, 226
 EDGE = 0.151872  # of the full disk, in radians from its centre
 WINDOW = np.array([[1356, 2712], [3164, 4972]])  # of rows and columns at 2 km; the rest is left unwritten
 SCAN = timedelta(minutes=10)
+EPOCH = np.datetime64("2000-01-01T12:00", "ms")
 
 # meaning: (mask, value)
 OLD_FLAGS = {

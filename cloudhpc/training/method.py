@@ -12,7 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from cloudhpc.errors import require
 from cloudhpc.parallel.team import Team
-from cloudhpc.settings import Settings
+from cloudhpc.settings import Settings, require_seed
 from cloudhpc.training.batches import Batch
 from cloudhpc.training.schedules import Moment
 
@@ -44,7 +44,8 @@ class TrainSettings(Settings):
 
     def __post_init__(self) -> None:
         self.require_positive("batch_size", "micro_batch_size", "learning_rate")
-        for name in ("epochs", "steps", "seed", "resident_gib", "checkpoint_minutes"):
+        require_seed(self.seed)
+        for name in ("epochs", "steps", "resident_gib", "checkpoint_minutes"):
             require((getattr(self, name) or 0) >= 0, f"setting {name} must not be negative")
 
 
@@ -67,6 +68,7 @@ class Method(nn.Module, ABC):
     encoder_prefix: ClassVar[str]  # of the weights that a model keeps
     default_k: ClassVar[int]
     untrained_feature: ClassVar[str | None] = None  # if the usual feature means nothing before training
+    fewest_epochs: ClassVar = 0  # in which it can learn
     smallest_pass, usual_pass = 1, 128  # patches. The usual one fits in USUAL_MEMORY
     draws: int  # random numbers for each patch at each step
 

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 
 import torch
 
@@ -57,7 +58,7 @@ def recording(run: Run, start: int, tensorboard: bool) -> Iterator[Callable[[int
     run.forget_metrics_after(start)
     with ExitStack() as stack:
         board = None
-        if tensorboard:
+        if tensorboard and find_spec("tensorboard"):
             from torch.utils.tensorboard import SummaryWriter
 
             board = stack.enter_context(SummaryWriter(str(run.folder / "tensorboard"), purge_step=start + 1))

@@ -76,7 +76,7 @@ class Stepper:
             self.method.prepare_update(self.optimizer, moment)
             self._update()
             self.scaler.update()
-            self.optimizer.zero_grad(set_to_none=False)
+            self.method.zero_grad(set_to_none=False)  # apex's optimizers don't take this argument
             return terms | self.method.after_update(terms, moment)
 
     def _example(self) -> Batch:

@@ -4,6 +4,7 @@
 RESTARTS=${CLOUDHPC_RESTARTS:-0}
 WARNING_SECONDS=300
 
+# PBS's own umask would hide results from the user's group.
 # submit TEMPLATE ID_TO_WAIT_FOR ARGUMENT..., with the caller's `options`. AGAIN is the command to go on with.
 submit() {
     {
@@ -12,14 +13,16 @@ submit() {
         printf 'export CLOUDHPC_RESTARTS=%q CLOUDHPC_AGAIN=%q\n' "$RESTARTS" "$(printf '%q ' "${AGAIN[@]}")"
         printf '%q ' exec bash "$1" "${@:3}"
         echo
-    } | qsub -S /bin/bash ${SBATCH_ACCOUNT:+-A "$SBATCH_ACCOUNT"} "${options[@]}" ${2:+-W "depend=afterok:$2"}
+    } | qsub -S /bin/bash -W "umask=$(umask)" ${SBATCH_ACCOUNT:+-A "$SBATCH_ACCOUNT"} "${options[@]}" ${2:+-W "depend=afterok:$2"}
 }
 
 enter_job() {
     cd "$PBS_O_WORKDIR" || return 2
+    LAUNCHER=()
+    [[ $1 != cluster ]] || return 0 # one task, which Open MPI would bind to one core
     LAUNCHER=(mpiexec -n "$(wc -l <"$PBS_NODEFILE")" "${MPIEXEC_OPTIONS[@]}")
     unset OMP_NUM_THREADS # PBS sets it for a whole chunk. Without it, the ranks divide their cores
-    [[ $1 == cluster ]] || warn_before_limit
+    warn_before_limit
 }
 
 warn_before_limit() {

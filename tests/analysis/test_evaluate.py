@@ -11,7 +11,8 @@ from sklearn.datasets import make_blobs
 from sklearn.neighbors import KNeighborsClassifier
 
 import cloudhpc
-from cloudhpc.analysis.sample import Features, Pictures, Sample
+from cloudhpc.analysis.pictures import Pictures
+from cloudhpc.analysis.sample import Features, Sample
 from cloudhpc.analysis.sweep import partitions, sweep
 from cloudhpc.clustering.scores import scores
 from cloudhpc.synthetic.modis import write

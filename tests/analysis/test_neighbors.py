@@ -134,3 +134,11 @@ def test_real_boxes_in_pixels(real_data, tmp_path):
         expected |= {(patch, key): share for key, share in over.pattern.value_counts(normalize=True).items()}
     assert len(expected) > 50
     assert found.set_index(["patch", "pattern"]).agreement.to_dict() == pytest.approx(expected)
+
+
+def test_a_scene_in_a_stack_without_times_is_not_its_own_neighbour(scenes, tmp_path):
+    np.save(tmp_path / "stack.npy", np.load(scenes / "fields.npz")["fields"][:24])
+    cloudhpc.patches(tmp_path / "stack.npy", tmp_path / "p.h5")
+    inputs = tmp_path / "p.h5", scenes / "model.safetensors", tmp_path / "n.nc"
+    data = cloudhpc.neighbors(*inputs, scene=tmp_path / "stack.npy", count=23).data
+    assert [sorted(own) for own in data.patch.values] == [[*range(i), *range(i + 1, 24)] for i in range(24)]

@@ -94,8 +94,9 @@ def test_human_labels_beside_their_neighbours(inputs, tmp_path, monkeypatch):
     assert_allclose(data.sel(subset="neighbours"), np.average(around, 0, [0.25, 1]), 1e-6)
 
 
-def test_monthly_sst_with_its_trend(patches, scattered, tmp_path):
-    time = pd.date_range("2003-05", "2021-12", freq="MS")
+@pytest.mark.parametrize("hour", [0, 6])
+def test_monthly_sst_with_its_trend(patches, scattered, tmp_path, hour):
+    time = pd.date_range("2003-05", "2021-12", freq="MS") + pd.Timedelta(hours=hour)
     sst = 300 + 3 * np.cos(time.month * np.pi / 6) + 0.5 * np.arange(len(time)) / 120
     axes = {"valid_time": time, "latitude": [2, 0, -2.0], "longitude": [176, 180, 184, 188.0]}
     field = xr.DataArray(sst.values[:, None, None] + np.zeros((3, 4)), axes, attrs={"units": "K"})

@@ -108,3 +108,12 @@ def test_tables_give_what_their_atlas_does(scattered, tmp_path, command):
             for name, source in sources.items()
         )
     )
+
+
+def test_a_table_that_repeats_another_is_refused(tmp_path):
+    header, first, *rest = PUBLISHED.splitlines(keepends=True)
+    (tmp_path / "first.csv").write_text(header + first)
+    (tmp_path / "rest.csv").write_text(header + "".join(rest))
+    cloudhpc.export(tmp_path, tmp_path / "all.csv")
+    with pytest.raises(CloudhpcError, match=r"all\.csv: repeats patches of .*first\.csv"):
+        cloudhpc.export(tmp_path, tmp_path / "again.nc")

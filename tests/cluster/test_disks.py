@@ -44,7 +44,7 @@ def test_a_disk_that_fills_while_labelling(archive, model, atlas, disk):
     assert str(found.tolist()) == str(expected.tolist())
 
 
-@pytest.mark.parametrize("share", [0.5, 1.5, 1.995])  # in the journal, the store's pixels, and its columns
+@pytest.mark.parametrize("share", [0.5, 1.005])  # in the pixels, and in the store's columns
 def test_a_disk_that_fills_while_cutting(archive, store, disk, share):
     remount(disk, f"size={int(share * store.stat().st_size)}")
     refused("patches", archive, "--out", disk / "p.h5")

@@ -62,7 +62,8 @@ def pbs(jobs, tmp_path, monkeypatch):
 def test_a_chain_resubmits_its_remainder_near_the_time_limit(pbs, jobs, archive, capfd):
     options = ["train:", "--preset", "small", "--steps", 60, "cluster:", "-k", 3]
     run(jobs / "chain.sh", "ricc", "out; $(here)", archive, *options)
-    assert pbs.job(2)[0] == ["-S", "/bin/bash", "-A", "clouds", "-q", "gpu", "-W", "depend=afterok:1.server"]
+    first = ["-S", "/bin/bash", "-W", f"umask={run('sh', '-c', 'umask').strip()}"]
+    assert pbs.job(2)[0] == [*first, "-A", "clouds", "-q", "gpu", "-W", "depend=afterok:1.server"]
     assert "#PBS -l select=1:ncpus=16:mpiprocs=4:ngpus=4" in pbs.job(2)[1]
     assert pbs.start(1, ranks=2).wait() == 0
     assert pbs.start(2, walltime="00:05:01").wait() == 75

@@ -1,5 +1,8 @@
+import random
 import shutil
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -69,7 +72,7 @@ def test_bad_granules_fail_alone_and_a_rerun_does_only_them(archive, own_archive
     lost.unlink()
     output = run("cloudhpc-label", own_archive, "--model", model, "--out", tmp_path / "atlas", ranks=2, status=1)
     assert f"{damaged}: is truncated" in output
-    assert "has no MYD06_L2 partner" in output
+    assert "has no MYD06_L2 or MYD35_L2 partner" in output
     assert "Traceback" not in output
     summary = cloudhpc.label(archive, model, tmp_path / "atlas")
     assert (summary.earlier, summary.used, summary.exit_status) == (6, 2, 0)
@@ -127,3 +130,24 @@ def test_a_folder_of_other_files_is_left_alone(archive, model, tmp_path):
 def test_two_jobs_cannot_write_one_atlas(archive, model, tmp_path):
     with FileLock(tmp_path / "_lock"):
         assert "another job" in run("cloudhpc-label", archive, "--model", model, "--out", tmp_path, status=2)
+
+
+@pytest.mark.usefixtures("read_in_process")
+@pytest.mark.parametrize("seed", range(4))
+def test_any_interruptions_and_order_of_inputs_give_one_atlas(archive, model, rows, tmp_path, monkeypatch, seed):
+    chance, rename = random.Random(seed), Path.replace
+
+    def dying(path, target):
+        if chance.random() < 0.2:
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    monkeypatch.setattr("cloudhpc.store.journal.LONGEST_WAIT", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", dying)
+        for _ in range(4):
+            with suppress(KeyboardInterrupt):
+                cloudhpc.label([f"{archive}/**/*.0{hour}00.*" for hour in chance.sample(range(8), 3)], model, tmp_path)
+    cloudhpc.label(archive, model, tmp_path)
+    found = pd.read_parquet(tmp_path).sort_values(["time", "col"], ignore_index=True)
+    pd.testing.assert_frame_equal(found, rows, check_exact=True)

@@ -1,3 +1,7 @@
+import random
+from contextlib import suppress
+from pathlib import Path
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -5,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import chisquare
 
 import cloudhpc
-from cloudhpc.sensors import arrays
+from cloudhpc.sensors import array_files
 from cloudhpc.sensors.modis import radiances
 from cloudhpc.sensors.modis.cutter import Modis
 from cloudhpc.store import journal
@@ -115,7 +119,7 @@ def test_a_sample_decodes_little_more_than_it_keeps(archive, tmp_path, monkeypat
 
 @pytest.mark.usefixtures("read_in_process")
 def test_a_sample_is_uniform_and_follows_its_seed(tmp_path, monkeypatch):
-    monkeypatch.setattr(arrays, "GRANULE_VALUES", 4 * 700)
+    monkeypatch.setattr(array_files, "GRANULE_VALUES", 4 * 700)
     np.save(tmp_path / "a.npy", np.arange(5000.0).repeat(4).reshape(-1, 2, 2))
 
     def drawn(seed, sample=500):
@@ -130,3 +134,46 @@ def test_a_sample_is_uniform_and_follows_its_seed(tmp_path, monkeypatch):
     assert len(set(first) & set(other)) < 100
     assert chisquare(np.bincount(np.concatenate([first, other]) // 500)).pvalue > 1e-6
     assert len(drawn(1, sample=10**6)) == 5000
+
+
+@pytest.mark.usefixtures("read_in_process")
+@pytest.mark.parametrize("seed", range(12))
+def test_any_interruptions_and_order_of_inputs_give_one_store(tmp_path, monkeypatch, seed):
+    """Each turn has some of the files, and dies at a random rename, with stray bytes left after its pixels."""
+    chance, rename = random.Random(seed), Path.replace
+    files, settings = [tmp_path / f"{number}.npy" for number in range(5)], {"sample": chance.choice([None, None, 20])}
+    for number, path in enumerate(files):
+        np.save(path, np.random.default_rng(number).random((chance.randint(1, 20), 64, 64)))
+    cloudhpc.patches(files, tmp_path / "expected.h5", **settings)
+
+    def dying(path, target):
+        if chance.random() < 0.1:
+            if chance.random() < 0.5:
+                rename(path, target)
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    monkeypatch.setattr(journal, "LONGEST_WAIT", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", dying)
+        for _ in range(4):
+            with suppress(KeyboardInterrupt):
+                cloudhpc.patches(chance.sample(files, chance.randint(1, 5)), tmp_path / "p.h5", **settings)
+            for spool in tmp_path.glob("p.h5.partial/_pixels"):
+                spool.write_bytes(spool.read_bytes() + chance.randbytes(999))
+    cloudhpc.patches(files, tmp_path / "p.h5", **settings)
+    assert_same_store(tmp_path / "p.h5", tmp_path / "expected.h5")
+    assert not (tmp_path / "p.h5.partial").exists()
+
+
+def test_a_kill_just_after_the_pixels_became_the_store(archive, store, tmp_path, monkeypatch):
+    def killed(source, target):
+        source.replace(target)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("cloudhpc.store.draft.move", killed)
+        with pytest.raises(KeyboardInterrupt):
+            cloudhpc.patches(f"{archive}/MYD*", tmp_path / "p.h5")
+    assert cloudhpc.patches(archive, tmp_path / "p.h5").earlier == 4
+    assert_same_store(tmp_path / "p.h5", store)

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import cloudhpc
-from cloudhpc.sensors import arrays
+from cloudhpc.sensors import array_files
 
 STACK = np.random.default_rng(0).integers(0, 256, (5, 3, 32, 32)).astype(np.uint8)
 CHANNELS_LAST = STACK.transpose(0, 2, 3, 1)
@@ -53,7 +53,7 @@ def test_any_number_of_channels(tmp_path, channels):
 
 @pytest.mark.usefixtures("read_in_process")
 def test_large_scenes_are_tiled_and_patches_with_gaps_left_out(tmp_path, monkeypatch):
-    monkeypatch.setattr(arrays, "GRANULE_VALUES", 2 * 20 * 33)
+    monkeypatch.setattr(array_files, "GRANULE_VALUES", 2 * 20 * 33)
     scenes = np.random.default_rng(0).normal(size=(5, 20, 33))
     scenes[3, 9, 9], scenes[4, 0, 0] = np.nan, np.inf
     np.save(tmp_path / "a.npy", scenes)

@@ -168,12 +168,32 @@ def test_a_store_has_one_pixel_size_and_the_newest_of_each_scan(tmp_path):
     assert summary.failed[0].cause == "has 2 km pixels, not 4 km"
 
 
-def test_a_file_that_xarray_cut_and_saved(tmp_path):
-    path = write(SCENE, tmp_path)
-    xr.load_dataset(path).isel(y=slice(700, 1300), x=slice(1600, 2400)).to_netcdf(tmp_path / path.name)
+@pytest.mark.parametrize("old", [True, False])
+@pytest.mark.parametrize("change", [lambda data: data, xr.Dataset.drop_encoding], ids=["packed", "unpacked"])
+def test_a_file_that_xarray_cut_and_saved(tmp_path, change, old):
+    path = write(replace(SCENE, old=old), tmp_path)
+    change(xr.load_dataset(path).isel(y=slice(700, 1300), x=slice(1600, 2400))).to_netcdf(tmp_path / path.name)
     found, expected = cut(tmp_path / path.name, None), cut(path, None)
     assert_array_equal(found.pixels, expected.pixels)
+    assert_array_equal(found.columns["time"], expected.columns["time"])
     assert_allclose(found.columns["lat"], expected.columns["lat"], atol=1e-5)
+
+
+def test_a_mirrored_file_is_refused(tmp_path):
+    path = write(SCENE, tmp_path)
+    xr.load_dataset(path).isel(y=slice(1300, 700, -1)).to_netcdf(tmp_path / path.name)
+    with pytest.raises(InputError, match="mirrored"):
+        cut(tmp_path / path.name)
+
+
+def test_east_and_west_at_one_time_are_two_scenes(tmp_path):
+    scene = replace(SCENE, start=datetime(2020, 2, 2, 17))
+    paths = [write(one, tmp_path) for one in (scene, replace(scene, satellite=17, longitude=-137))]
+    cloudhpc.patches(paths, tmp_path / "p.h5", region=(8, 16, -120, -42), size=16, crops=300, site=())
+    store = xr.load_dataset(tmp_path / "p.h5").drop_dims(["y", "x", "channel"]).to_dataframe()
+    for path, (platform, rows) in zip(paths, store.groupby("platform"), strict=True):
+        assert f"_G{platform[-2:]}_" in path.name
+        assert_positions(path, rows, 16)
 
 
 @pytest.mark.parametrize(

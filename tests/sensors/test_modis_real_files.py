@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pyhdf.SD import SD
 
+from cloudhpc.sensors.modis.files import open_file
 from cloudhpc.sensors.modis.geolocation import locate
-from cloudhpc.sensors.modis.hdf4 import open_hdf4
 from cloudhpc.sensors.squares import Squares
 from cloudhpc.synthetic.modis import Scene, simulate, write
 from tests.sensors import reference
@@ -22,7 +22,7 @@ def test_every_dataset_equals_pyhdfs_reading(real_data, name):
     path = str(real_data / "modis" / name)
     datasets = SD(path).datasets()
     assert len(datasets) >= 3
-    with open_hdf4(path) as file:
+    with open_file(path) as file:
         for dataset in datasets:
             stored = file[dataset].read()
             assert_array_equal(stored, SD(path).select(dataset)[:])
@@ -32,7 +32,7 @@ def test_every_dataset_equals_pyhdfs_reading(real_data, name):
 def test_a_real_granules_times_positions_and_angles(real_data):
     path, squares = real_data / "modis" / NIGHT_GRANULE, Squares.tiling((2030, 1354), 5, 5)
     squares = squares[squares.corners[:, 1] < 1350]  # each is centred on a tie point
-    with open_hdf4(str(path)) as file:
+    with open_file(str(path)) as file:
         columns = locate(squares, (2030, 1354), file, None)
     names = {"lat": "Latitude", "lon": "Longitude", "sensor_zenith": "Sensor_Zenith", "solar_zenith": "Solar_Zenith"}
     for column, name in names.items():
@@ -55,7 +55,7 @@ def test_real_5_km_positions_give_the_real_1_km_ones(real_data, tmp_path):
     products = {"06_L2": simulate(scene)["06_L2"]}
     products["06_L2"]["Latitude"][0][:], products["06_L2"]["Longitude"][0][:] = (a[:, :270] for a in coarse)
     squares = Squares.tiling(scene.shape, 16, 3)
-    with open_hdf4(str(write(scene, tmp_path, products)[0])) as file:
+    with open_file(str(write(scene, tmp_path, products)[0])) as file:
         columns = locate(squares, scene.shape, file, None)
     off = reference.kilometres_off(columns, *fine, squares.corners, 16)
     assert np.median(off) < 0.1

@@ -16,10 +16,11 @@ import cloudhpc
 from cloudhpc.methods import views
 from cloudhpc.methods.deepcluster import DeepCluster, larc
 from cloudhpc.methods.dino import Dino
+from cloudhpc.store.run import Run
 from cloudhpc.training.batches import Batch
 from cloudhpc.training.schedules import Moment
 from tests.training.test_stepper import started
-from tests.training.tiny import SETTINGS, before_step, train
+from tests.training.tiny import SETTINGS, before_step, signalled, train
 
 
 @pytest.mark.parametrize(("name", "tokens"), [("vit_small_patch16_224", 144), ("vit_small_patch8_224", 576)])
@@ -71,7 +72,12 @@ def test_dinos_steps_are_those_of_a_plain_loop():
 
 
 def test_only_the_students_last_layer_is_frozen_for_the_first_epoch_and_the_centre_is_saved(textures, tmp_path):
-    start, first, second = (train("dino", textures, tmp_path, steps=steps).load()["weights"] for steps in (0, 4, 5))
+    def after(steps):
+        with pytest.raises(cloudhpc.Stopped), signalled(steps - 1):
+            train("dino", textures, tmp_path, steps=100)
+        return Run(tmp_path).load()["weights"]
+
+    start, first, second = train("dino", textures, tmp_path, steps=0).load()["weights"], after(4), after(5)
     assert [name for name in start if "student" in name and start[name].equal(first[name])] == [
         "student.head.last.weight"
     ]

@@ -104,6 +104,9 @@ class ApexAdam(torch.optim.Optimizer):
     def __init__(self, params, lr=1e-3, adam_w_mode=True, weight_decay=0.0):
         super().__init__(params, {"lr": lr, "weight_decay": weight_decay})
 
+    def zero_grad(self):
+        super().zero_grad(set_to_none=True)
+
     def step(self):
         for group in self.param_groups:
             count = group["step"] = group.get("step", 0) + 1

@@ -15,7 +15,7 @@ from cloudhpc.sensors.goes.optical_depth import OpticalDepth
 from cloudhpc.sensors.goes.product import Product, open_product
 from cloudhpc.sensors.granules import Granule, Granules
 from cloudhpc.sensors.lottery import Lottery
-from cloudhpc.sensors.paths import Paths
+from cloudhpc.sensors.paths import Paths, readable
 from cloudhpc.sensors.region import Region, contains, require_region
 from cloudhpc.sensors.sensor import COMMON_COLUMNS, Cut, Sensor
 from cloudhpc.sensors.squares import Packing, Squares, check_sizes
@@ -131,7 +131,7 @@ class Goes(Sensor):
             "lat": lat,
             "lon": lon,
             "platform": np.full(len(picks), granule.platform),
-            "granule": np.full(len(picks), Path(file.path).name),
+            "granule": np.full(len(picks), readable(Path(file.path).name)),
             "row": corners[:, 0],
             "col": corners[:, 1],
             "sensor_zenith": grid.sensor_zenith(lat, lon),
@@ -140,8 +140,10 @@ class Goes(Sensor):
         }
         if self.variable == COD:
             columns |= dict(zip(STATISTICS, np.transpose([_cloud_statistics(one) for one in images]), strict=True))
-            np.minimum(images, self.max_optical_depth, out=images)
-        return Cut(self._shrunk(images), columns, picks, dropped=dict(dropped))
+        return Cut(self._shrunk(self.conditioned(images)), columns, picks, dropped=dict(dropped))
+
+    def conditioned(self, values: np.ndarray) -> np.ndarray:
+        return np.minimum(values, self.max_optical_depth, out=values) if self.variable == COD else values
 
     def _shrunk(self, images: np.ndarray) -> np.ndarray:
         if images.shape[1:] == self.patch_shape()[1:]:
@@ -154,7 +156,9 @@ class Goes(Sensor):
         """Each crop's first pixel, and whether it is the site's."""
         places, none = layout(grid, self.region, self.size), np.empty((0, 2), int)
         if places is None or lottery is None:
-            corners = none if places is None else places.tiles(self.stride or self.size)
+            stride = self.stride or self.size
+            self.require_room(0 if places is None else int(places.tile_counts(stride).prod()))
+            corners = none if places is None else places.tiles(stride)
             return corners, np.zeros(len(corners), bool)
         fixed = np.round(grid.positions(*self.site) - (self.size - 1) / 2) if self.site else np.full(2, np.nan)
         fits = (fixed >= 0).all() and (fixed + self.size <= grid.shape).all()

@@ -70,9 +70,12 @@ class Layout:
     last: np.ndarray
     outline: np.ndarray
 
+    def tile_counts(self, stride: int) -> np.ndarray:
+        return -((self.first - self.last) // stride) + 1
+
     def tiles(self, stride: int) -> np.ndarray:
         """Evenly spaced from edge to edge, so they may overlap a little. All touch the region."""
-        counts = -((self.first - self.last) // stride) + 1
+        counts = self.tile_counts(stride)
         rows, cols = (np.linspace(*ends).round() for ends in zip(self.first, self.last, counts, strict=True))
         corners = np.stack(np.meshgrid(rows, cols, indexing="ij"), axis=-1).reshape(-1, 2).astype(int)
         in_rows, in_cols = (

@@ -35,6 +35,8 @@ class OpticalDepth:
     def _interpret(self, stored: np.ndarray, flags: np.ndarray) -> Depth:
         values = self.depth.decode(stored)
         known = flags != self.quality.numbers("_FillValue", np.nan)[0]
+        if flags.dtype.kind == "f":  # as xarray decodes them
+            known, flags = known & ~np.isnan(flags), np.nan_to_num(flags).astype(np.int64)
 
         def flagged(word: str) -> np.ndarray:
             found = np.zeros(flags.shape, bool)

@@ -1,5 +1,6 @@
 """One level-2 file. Of its images, only the chunks that crops touch are read."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +12,10 @@ from cloudhpc.errors import InputError
 from cloudhpc.sensors.chunks import read_boxes
 from cloudhpc.sensors.goes.grid import Grid
 
-EPOCH, TIME_UNITS = np.datetime64("2000-01-01T12:00", "ms"), "seconds since 2000-01-01"
+# NOAA's files count seconds from noon on 1 January 2000, but xarray may have chosen other units.
+TIME_UNITS = re.compile(r"(\w+) since (\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?)")
+MILLISECONDS = {"days": 864e5, "hours": 36e5, "minutes": 6e4, "seconds": 1e3}
+MILLISECONDS |= {"milliseconds": 1, "microseconds": 1e-3, "nanoseconds": 1e-6}
 LARGEST_SIDE = 21_696  # the full disk at 0.5 km
 
 
@@ -24,7 +28,7 @@ def open_product(path: str) -> Iterator["Product"]:
     except FileNotFoundError:
         raise InputError(path, "no such file") from None
     except (OSError, KeyError, RuntimeError) as error:
-        raise InputError(path, f"is truncated, damaged or not an ABI level-2 file ({error})") from None
+        raise InputError(path, f"is truncated, damaged or not an ABI level-2 file in NetCDF-4 ({error})") from None
 
 
 class Variable:
@@ -53,7 +57,10 @@ class Variable:
 
     def decode(self, stored: np.ndarray, dtype: type = np.float32) -> np.ndarray:
         """By the CF rule, with NaN for fill and for values out of range."""
-        (low, high), values = self.numbers("valid_range", -np.inf, np.inf), stored.astype(dtype)
+        low, high = self.numbers("valid_range", -np.inf, np.inf)
+        values: np.ndarray = stored.astype(dtype)
+        if stored.dtype.kind == "f" and np.asarray(low).dtype.kind != "f":  # unpacked, with its counts' range left on
+            low, high = -np.inf, np.inf
         values *= dtype(self.numbers("scale_factor", 1)[0])
         values += dtype(self.numbers("add_offset", 0)[0])
         np.putmask(values, (stored < low) | (stored > high) | (stored == self.numbers("_FillValue", np.nan)[0]), np.nan)
@@ -83,10 +90,10 @@ class Product:
     def time(self) -> np.datetime64:
         """The middle of the scan."""
         time = self["t"]
-        seconds = time.values()
-        if not (time.text("units").startswith(TIME_UNITS) and seconds.size == 1 and np.isfinite(seconds)):
-            raise InputError(self.path, f"has no single time t in {TIME_UNITS}")
-        return EPOCH + np.timedelta64(round(seconds.item() * 1000), "ms")
+        count, units = time.values() if time.dataset.size == 1 else np.nan, TIME_UNITS.fullmatch(time.text("units"))
+        if not (units and units[1] in MILLISECONDS and np.isfinite(count)):
+            raise InputError(self.path, "has no single time t, in units like seconds since 2000-01-01 12:00:00")
+        return np.datetime64(units[2], "ms") + np.timedelta64(round(np.sum(count) * MILLISECONDS[units[1]]), "ms")
 
     def grid(self) -> Grid:
         """From the projection, which differs from where the satellite really is."""
@@ -96,6 +103,8 @@ class Product:
         longitude, height, major, minor = (float(projection.numbers(name)[0]) for name in names)
         if projection.text("sweep_angle_axis") != "x" or not (0 < minor <= major < height and abs(longitude) <= 360):
             raise InputError(self.path, "has a goes_imager_projection that is not the ABI's")
+        if not down < 0 < right:
+            raise InputError(self.path, "has been mirrored; its rows must run south, and its columns east")
         return Grid((rows, cols), (top, left), (down, right), longitude, height, (major, minor))
 
     def _axis(self, name: str) -> tuple[int, float, float]:

@@ -1,19 +1,16 @@
 """The cloud product: its mask, and each patch's cloud properties."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+import math
 
 import numpy as np
 
+from cloudhpc.sensors.modis.dataset import Dataset, File
 from cloudhpc.sensors.sensor import Columns
 from cloudhpc.sensors.squares import Squares
 
-if TYPE_CHECKING:
-    from cloudhpc.sensors.modis.hdf4 import Dataset, File
-
 # The mask's first byte. Fill is 0, which would read as cloudy water but for the first bit.
 DETERMINED, CLOUDINESS, DAY, SURFACE = 0b1, 0b110, 0b1000, 0b1100_0000
+MOST_PIXELS = 30_000_000  # in a granule, which has 2.8 million
 
 RETRIEVALS = {
     "cot": "Cloud_Optical_Thickness",
@@ -29,11 +26,14 @@ PROPERTIES = [
 ]
 
 
-def read_mask(cloud: File) -> np.ndarray:
-    field = cloud["Cloud_Mask_1km"]
+def read_mask(cloud: File, mask_only: bool) -> np.ndarray:
+    """MOD06 has the bytes of a pixel on its last axis, and MOD35, which has the mask only, on its first."""
+    field = cloud["Cloud_Mask" if mask_only else "Cloud_Mask_1km"]
     if len(field.shape) != 3 or field.dtype.itemsize != 1:
-        raise field.error(f"is {field.dtype} {field.shape}, not bytes by (row, column, byte)")
-    return np.ascontiguousarray(field.read()[:, :, 0]).view(np.uint8)
+        raise field.error(f"is {field.dtype} {field.shape}, not some bytes for each row and column")
+    if math.prod(field.shape[1:] if mask_only else field.shape[:2]) > MOST_PIXELS:
+        raise field.error(f"claims a shape of {field.shape}; the limit is {MOST_PIXELS:,} pixels")
+    return np.ascontiguousarray(field.read([0])[0] if mask_only else field.read()[:, :, 0]).view(np.uint8)
 
 
 def properties(cloud: File, squares: Squares, shape: tuple[int, ...]) -> Columns:

@@ -11,7 +11,8 @@ from cloudhpc.errors import InputError, require
 from cloudhpc.sensors.granules import Granule, Granules
 from cloudhpc.sensors.lottery import Lottery
 from cloudhpc.sensors.modis import clouds, geolocation, names, radiances
-from cloudhpc.sensors.paths import Paths
+from cloudhpc.sensors.modis.files import open_file
+from cloudhpc.sensors.paths import Paths, readable
 from cloudhpc.sensors.sensor import COMMON_COLUMNS, Cut, Sensor
 from cloudhpc.sensors.squares import Squares, check_sizes
 
@@ -55,16 +56,15 @@ class Modis(Sensor):
         return "W m-2 um-1 sr-1"
 
     def cut(self, granule: Granule, lottery: Lottery | None = None) -> Cut:
-        from cloudhpc.sensors.modis.hdf4 import open_hdf4  # here, so that the other sensors need no pyhdf
-
         radiance_path, cloud_path, geolocation_path = granule.paths
         prefix, bands = ("MOD", self.terra_bands) if granule.platform == "Terra" else ("MYD", self.aqua_bands)
         if not (radiance_path and cloud_path):
-            missing = prefix + ("06_L2" if radiance_path else "021KM")
+            missing = f"{prefix}06_L2 or {prefix}35_L2" if radiance_path else f"{prefix}021KM"
             raise InputError(granule.path, f"has no {missing} partner among the inputs")
 
-        with open_hdf4(cloud_path) as cloud:
-            mask = clouds.read_mask(cloud)
+        with open_file(cloud_path) as cloud:
+            mask_only = names.is_mask_only(cloud_path)
+            mask = clouds.read_mask(cloud, mask_only)
             squares, dropped = self._ocean(mask, radiances.needs_daylight(bands))
             cloudy = squares.fraction(mask & (clouds.DETERMINED | clouds.CLOUDINESS) == clouds.DETERMINED)
             keep = cloudy >= self.min_cloud_fraction
@@ -78,24 +78,24 @@ class Modis(Sensor):
 
             # Clear patches face the same checks, or they would be counted where cloudy ones can't be.
             pixels = np.empty((len(squares), *self.patch_shape()), np.float32)
-            with open_hdf4(radiance_path) as radiance:
+            with open_file(radiance_path) as radiance:
                 valid = radiances.shrink(radiance, bands, squares, mask.shape, pixels)
             dropped["invalid pixels"] = int((~valid).sum())
             if not valid.any():
                 return Cut.empty(dropped)
 
-            with open_hdf4(geolocation_path) if geolocation_path else nullcontext() as positions:
+            with open_file(geolocation_path) if geolocation_path else nullcontext() as positions:
                 columns = geolocation.locate(squares, mask.shape, cloud, positions)
             placed = np.isfinite(columns["lat"] + columns["lon"]) & ~np.isnat(columns["time"])
             dropped["no position or time"] = int((valid & ~placed).sum())
             keep, clear = keep & valid & placed, ~keep & valid & placed
             if lottery is None:
                 dropped["too clear"] = int(clear.sum())
-            properties = clouds.properties(cloud, squares[keep], mask.shape) if keep.any() else {}
+            properties = clouds.properties(cloud, squares[keep], mask.shape) if keep.any() and not mask_only else {}
 
         columns |= {
             "platform": np.full(len(squares), granule.platform),
-            "granule": np.full(len(squares), Path(radiance_path).name),
+            "granule": np.full(len(squares), readable(Path(radiance_path).name)),
             "row": squares.corners[:, 0],
             "col": squares.corners[:, 1],
             "cloud_fraction": cloudy,
@@ -105,6 +105,7 @@ class Modis(Sensor):
 
     def _ocean(self, mask: np.ndarray, needs_daylight: bool) -> tuple[Squares, dict[str, int]]:
         """The squares that the mask alone doesn't rule out, and how many it does."""
+        self.require_room(Squares.count(mask.shape, self.size, self.stride or self.size))
         squares = Squares.tiling(mask.shape, self.size, self.stride or self.size)
         seen = np.bitwise_or.reduce(mask, axis=None)
         if needs_daylight and seen & clouds.DETERMINED and not seen & clouds.DAY:

@@ -1,17 +1,12 @@
 """Where and when a patch's centre was seen, and under what angles."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cloudhpc.sensors.modis.dataset import Dataset, File
 from cloudhpc.sensors.sensor import Columns
 from cloudhpc.sensors.squares import Squares
-
-if TYPE_CHECKING:
-    from cloudhpc.sensors.modis.hdf4 import Dataset, File
 
 SCAN_ROWS = 10
 # The 5 km grid holds every fifth pixel from pixel 2, so two rows of each scan.
@@ -25,7 +20,7 @@ LEAP_DAYS = np.array(
 )
 
 # Reads a field at the central pixels, as (patch, 4, tie points), and gives the tie points' weights.
-Sampler = Callable[["Dataset"], tuple[np.ndarray, np.ndarray]]
+Sampler = Callable[[Dataset], tuple[np.ndarray, np.ndarray]]
 
 
 def locate(squares: Squares, shape: tuple[int, ...], cloud: File, geolocation: File | None) -> Columns:

@@ -1,5 +1,7 @@
 """File names: which product, platform and start time, and so which files belong together."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -7,15 +9,19 @@ import pyarrow.compute as pc
 from cloudhpc.sensors.granules import ABSENT, Granules
 from cloudhpc.sensors.paths import Paths
 
-RADIANCE, CLOUD, GEOLOCATION = range(3)
+RADIANCE, CLOUD, GEOLOCATION, MASK = range(4)  # a mask stands in for an absent cloud product
 PLATFORMS = ["Aqua", "Terra"]
 
 _ARCHIVE = (
-    r"(?i:(?:thin_)?M(?P<platform>[OY])D(?P<product>021KM|06_L2|03)\.A(?P<day>\d{7})\.(?P<minute>\d{4})"
+    r"(?i:(?:thin_)?M(?P<platform>[OY])D(?P<product>021KM|06_L2|35_L2|03)\.A(?P<day>\d{7})\.(?P<minute>\d{4})"
     r"(?:\.(?P<collection>\d{3})\b)?(?:\.(?P<produced>\d{13}))?)"
 )
-_BROADCAST = r"(?P<platform>[ta])1\.(?P<day>\d{5})\.(?P<minute>\d{4})\.(?P<product>1000m|mod06|geo)"
-PATTERN = rf"{_ARCHIVE}.*\.(?i:hdf)|{_BROADCAST}\.hdf"
+_BROADCAST = r"(?P<platform>[ta])1\.(?P<day>\d{5})\.(?P<minute>\d{4})\.(?P<product>1000m|mod06|mod35|geo)"
+PATTERN = rf"(?:{_ARCHIVE}|{_BROADCAST}).*\.(?i:hdf|hdf5|h5|he5|nc|nc4)"
+
+
+def is_mask_only(path: str) -> bool:
+    return bool(re.match(r"(?i:(thin_)?M.D35_|.1\.[\d.]+mod35)", path.rpartition("/")[2]))
 
 
 def pair(paths: Paths) -> Granules:
@@ -45,7 +51,10 @@ def pair(paths: Paths) -> Granules:
 
 def _parse(names: pa.Array, slots: np.ndarray, versions: np.ndarray) -> None:
     """A slot numbers a start time, platform and product. Of the files in one, the largest version is read."""
-    forms = [(_ARCHIVE, ["021km", "06_l2", "03"], "o", 0), (_BROADCAST, ["1000m", "mod06", "geo"], "t", 2_000_000)]
+    forms = [
+        (_ARCHIVE, ["021km", "06_l2", "03", "35_l2"], "o", 0),
+        (_BROADCAST, ["1000m", "mod06", "geo", "mod35"], "t", 2_000_000),
+    ]
     for pattern, products, terra, century in forms:
         found = pc.extract_regex(names, f"^{pattern}")
         rows, found = np.flatnonzero(found.is_valid()), found.drop_null()
@@ -55,6 +64,9 @@ def _parse(names: pa.Array, slots: np.ndarray, versions: np.ndarray) -> None:
             for name in ("day", "minute", "collection", "produced")
         )
         observation = ((century + day) * 10**4 + minute) * 2 + np.asarray(pc.equal(words["platform"], terra))
-        slots[rows] = observation * 3 + pc.index_in(words["product"], pa.array(products)).to_numpy()
+        product = pc.index_in(words["product"], pa.array(products)).to_numpy()
+        slots[rows] = observation * 3 + np.where(product == MASK, CLOUD, product)
         final = (pattern == _ARCHIVE) & ~np.asarray(pc.match_substring(names, "NRT"))[rows]
-        versions[rows] = (final * 10**3 + collection) * 10**13 + produced
+        original = np.asarray(pc.ends_with(names, ".hdf"))[rows]
+        tenths = np.where(collection < 10, 10 * collection, collection)  # 006 is 6.0, 061 is 6.1 and 007 is 7.0
+        versions[rows] = (((2 * (product != MASK) + final) * 10**3 + tenths) * 10**13 + produced) * 2 + original

@@ -1,16 +1,11 @@
 """The level-1B product: calibrated, checked and shrunk patches of the wanted bands."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cloudhpc.sensors.modis.dataset import File
 from cloudhpc.sensors.squares import Packing, Squares
-
-if TYPE_CHECKING:
-    from cloudhpc.sensors.modis.hdf4 import File
 
 LARGEST_COUNT = 32767  # everything above is an error code, named or not
 EMISSIVE = "EV_1KM_Emissive"
