@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find csrc -type f) setup.py pyproject.toml .python-version
 
-.PHONY: demo test test-demos test-v100 test-cluster lint bench gpu-check locks
+.PHONY: demo test test-demos test-sanitizers test-v100 test-cluster lint bench gpu-check locks
 
 demo: $(VENV)/installed
 	$(BIN)/cloudhpc demo
@@ -12,7 +12,10 @@ test: $(VENV)/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 test-demos: $(VENV)/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 tests/demos
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal tests/demos
+
+test-sanitizers: $(VENV)/installed
+	bash tests/sanitizers.sh $(BIN)/python
 
 # The same tests on the V100 image's versions.
 test-v100:
@@ -40,7 +43,8 @@ locks: $(VENV)/installed
 	$(BIN)/pip install uv
 	for image in v100 current; do \
 	    $(BIN)/uv pip compile --quiet --no-annotate --custom-compile-command 'make locks' --upgrade \
-	        --python-version $(PYTHON_VERSION) --python-platform x86_64-manylinux_2_36 --extra mpich --extra fetch \
+	        --python-version $(PYTHON_VERSION) --python-platform x86_64-manylinux_2_36 \
+	        --extra mpich --extra fetch --extra tensorboard --extra zarr \
 	        pyproject.toml containers/$$image.in --output-file containers/$$image.lock || exit; \
 	done
 

@@ -11,8 +11,8 @@ def agreement(rows):
     return adjusted_rand_score(rows["planted"], rows["label"])
 
 
-def test_the_modis_demo_recovers_its_regimes(tmp_path):
-    output = run("cloudhpc", "demo", "--out", tmp_path)
+def test_the_modis_demo_recovers_its_regimes(from_wheel, tmp_path):
+    output, tmp_path = run(from_wheel, "demo"), tmp_path / "demo/modis"
     assert "simulated, not satellite observations" in output
     assert "ranks: 2" in output
     rows = modis_demo.held_out(pd.read_parquet(tmp_path / "ricc/atlas"))
@@ -28,9 +28,9 @@ def test_the_modis_demo_recovers_its_regimes(tmp_path):
     assert (tmp_path / "ricc/report-19-years.html").read_text().count('<img class="trend"') == modis_demo.CLASSES
 
 
-def test_the_goes_demo_recovers_its_patterns(tmp_path):
-    assert "skipped: 4 (4 night)" in run("cloudhpc", "demo", "--sensor", "goes", "--out", tmp_path)
+def test_the_goes_demo_recovers_its_patterns(from_git, tmp_path):
+    assert "skipped: 4 (4 night)" in run(from_git, "demo", "--sensor", "goes", "--out", "out")
     for method in ("dino", "deepcluster"):
-        rows = goes_demo.held_out(pd.read_parquet(tmp_path / method / "atlas"))
+        rows = goes_demo.held_out(pd.read_parquet(tmp_path / "out" / method / "atlas"))
         assert rows["granule"].nunique() == 24
         assert agreement(rows) >= 0.7
