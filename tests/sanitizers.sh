@@ -1,18 +1,17 @@
 #!/usr/bin/env bash
 # Builds the CPU kernels with AddressSanitizer and UBSan, and runs their tests.
 set -euo pipefail
-python=$1
+python=$(realpath --no-symlinks "$1")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 flags="-fsanitize=address,undefined -fno-sanitize-recover=all"
 CLOUDHPC_CUDA_ARCHS=none CXXFLAGS=$flags LDFLAGS=$flags \
     "$python" setup.py --quiet build --build-lib "$scratch/lib" --build-temp "$scratch/objects"
+# From there, the tests can't find the checkout's own build.
+cp -r tests pyproject.toml "$scratch/lib"
+cd "$scratch/lib"
+nm --dynamic cloudhpc/_native*.so | grep -c __asan_report
 # Python itself isn't instrumented, so the runtime is loaded first, and C++'s after it for exceptions.
-LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)"
-export LD_PRELOAD ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$scratch/lib PYTHONSAFEPATH=1
-library=$("$python" -c 'import cloudhpc._native as native; print(native.__file__)')
-[[ $library == "$scratch"/* ]]
-nm --dynamic "$library" | grep -c __asan_report
-"$python" -m pytest -q --capture=sys --override-ini "pythonpath=$scratch/lib ." tests/kernels \
-    --ignore tests/kernels/test_cuda_source.py -k 'not compile and not narrow'
+LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
+    "$python" -m pytest -q -rf --capture=sys tests/kernels --ignore tests/kernels/test_cuda_source.py -k 'not torch_compile'

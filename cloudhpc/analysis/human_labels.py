@@ -106,6 +106,8 @@ def _read(path: Path, time_format: str | None) -> pd.DataFrame:
             block.refuse(key, (rows["pattern"].notna() & rows[key].isna()).to_numpy(), "filled in")
         for key in {"lat", "lat0", "lat1"}.intersection(keys):
             block.refuse(key, (rows[key].abs() > 90).to_numpy(), "a latitude")
+        for key in {"lon", "lon0", "lon1"}.intersection(keys):
+            block.refuse(key, (rows[key].abs() > 360).to_numpy(), "a longitude")
         if "agreement" in keys:
             block.refuse("agreement", ((rows["agreement"] < 0) | (rows["agreement"] > 1)).to_numpy(), "from 0 to 1")
         return rows
@@ -114,8 +116,9 @@ def _read(path: Path, time_format: str | None) -> pd.DataFrame:
     if not any(rows["pattern"].notna().any() for rows in blocks):
         raise InputError(path, "has no labelled rows")
     marks = pd.concat(blocks, ignore_index=True)
-    # "sugar" and "Sugar" are one pattern, under its first spelling.
-    return marks.assign(pattern=marks.groupby(marks["pattern"].str.casefold())["pattern"].transform("first"))
+    # "sugar" and "Sugar." are one pattern, under its first spelling.
+    spelling = marks["pattern"].str.normalize("NFKC").str.casefold().str.rstrip(".")
+    return marks.assign(pattern=marks.groupby(spelling)["pattern"].transform("first"))
 
 
 def _from_table(marks: pd.DataFrame, patches: pd.DataFrame, within: np.timedelta64) -> pd.DataFrame:

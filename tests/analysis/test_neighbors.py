@@ -15,7 +15,7 @@ from tests.pipeline.launch import run
 BOXES = """\
 date,lon0,lat0,lon1,lat1,tool_label,user_name
 2020-02-01 02:05,-58,14,-60,12,Sugar,a
-2020-02-01 02:05,-60,12,-58,14,sugar,a
+2020-02-01 02:05,-60,12,-58,14,sugar.,a
 2020-02-01 02:05,300,10,302,20,Sugar,b
 2020-02-01 02:05,-60,12,-58,14,Fish,c
 2020-02-01 02:05,,,,,,d
