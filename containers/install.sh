@@ -11,7 +11,7 @@ apt-get install --yes --no-install-recommends ca-certificates g++ git libopenmpi
 
 # Debian's Python is too old for cloudhpc, so it only fetches conda-forge's.
 python3 -m venv $home/build/tools
-$home/build/tools/bin/pip install --constraint "$home/containers/$lock" py-rattler
+$home/build/tools/bin/pip install py-rattler==0.30.2
 conda_forge=("$home/build/tools/bin/python" "$home/containers/conda_forge.py" "$home/build/cache")
 "${conda_forge[@]}" $home/python "python=$(<$home/source/.python-version)"
 $home/python/bin/python -m venv $home/venv
