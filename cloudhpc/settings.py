@@ -25,7 +25,8 @@ class Settings:
         import pydantic  # here, so that the presets train without it
 
         known = [field.name for field in fields(self)]
-        for key in values:
+        for key, value in values.items():
+            require(key in known or not isinstance(value, dict), f"settings have no sections; remove the line [{key}]")
             require(key in known, f"unknown setting {key!r}; the settings are {', '.join(known)}")
         try:
             return pydantic.TypeAdapter(type(self)).validate_python(asdict(self) | dict(values))
@@ -54,13 +55,17 @@ def open_text(path: PathArg) -> Iterator[TextIO]:
         raise InputError(path, "is not UTF-8 text; save it as UTF-8") from None
 
 
+def slash_advice(text: str) -> str:
+    return ". Write paths with /, not \\" if "\\" in text else ""
+
+
 def chosen(config: PathArg | None, options: Mapping[str, Any]) -> dict[str, Any]:
     """A TOML file's values, overridden by the options that were given."""
     try:
         with io.StringIO() if config is None else open_text(config) as file:
-            values = tomllib.loads(file.read())
+            values = tomllib.loads(text := file.read())
     except tomllib.TOMLDecodeError as error:
-        raise InputError(config, f"is not valid TOML: {error}") from None
+        raise InputError(config, f"is not valid TOML: {error}{slash_advice(text)}") from None
     return values | {key: value for key, value in options.items() if value is not None}
 
 

@@ -150,7 +150,7 @@ class Record:
             with pq.ParquetFile(piece.path, metadata=piece.metadata, read_dictionary=["platform"]) as file:
                 table = file.read_row_group(piece.group, names, use_threads=False)
         except (pa.ArrowInvalid, OSError) as error:
-            raise InputError(piece.path, f"is damaged: {error}") from None
+            raise _damaged(piece.path, error) from None
         coded = table["platform"].combine_chunks()
         table = table.drop_columns("platform").append_column("platform", coded.indices)
         absent = np.full(len(table), np.nan, np.float32)
@@ -227,7 +227,12 @@ def _pieces(files: list[Path], clear: bool) -> list[Piece]:
         try:
             metadata = pq.read_metadata(path)
         except (pa.ArrowInvalid, OSError) as error:
-            raise InputError(path, f"is damaged or missing: {error}") from None
+            raise _damaged(path, error) from None
         groups = [group for group in range(metadata.num_row_groups) if metadata.row_group(group).num_rows]
         pieces += [Piece(path, metadata, group, clear) for group in groups]
     return pieces
+
+
+def _damaged(path: Path, error: Exception) -> InputError:
+    remedy = f"Delete {path.name} at the top of the atlas, and repeat `cloudhpc label`"
+    return InputError(path, f"is damaged or missing ({error}). {remedy}")

@@ -20,7 +20,7 @@ from cloudhpc.sensors import aicca
 from cloudhpc.sensors.listing import Inputs, as_arguments, files_of
 from cloudhpc.store import atlas
 from cloudhpc.store.files import writing
-from cloudhpc.store.journal import MANIFEST, committed
+from cloudhpc.store.journal import MANIFEST
 
 THREADS = min(4, pa.cpu_count())  # each holds a million rows at a time
 BLOCKS_IN_A_GROUP = 16
@@ -81,7 +81,7 @@ def find_source(inputs: Inputs) -> Source:
             raise InputError(folder, f"was labelled by another model than {folders[0]}, so their classes differ")
     if len(folders) > 1:
         _require_apart(folders)
-    return Source([folder / part for folder in folders for part in committed(folder)], headers[0])
+    return Source([part for folder in folders for part in atlas.parts(folder)], headers[0])
 
 
 def _require_apart(folders: list[Path]) -> None:

@@ -1,12 +1,13 @@
 """k-means on the nearest_centroid kernel, plain or spherical. It labels every row and leaves no class empty."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cloudhpc.ops.dispatch import as_tensor
 from cloudhpc.ops.nearest import two_nearest
 from cloudhpc.parallel.team import Team
 
@@ -21,7 +22,7 @@ class Classes(NamedTuple):
 
 
 def kmeans(
-    x: Tensor,
+    x: Any,
     k: int,
     *,
     spherical: bool = False,
@@ -36,6 +37,7 @@ def kmeans(
     x is (rows, dims), of unit length if `spherical`. Every rank of a team holds all of it, works on its
     own part, and gets the same result.
     """
+    x = as_tensor(x)
     if x.ndim != 2 or not 1 <= k <= len(x):
         raise ValueError(f"x must be (rows, dims) with at least k = {k} rows; got {tuple(x.shape)}")
     team = team or Team()

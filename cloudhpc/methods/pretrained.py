@@ -13,6 +13,7 @@ from torch import nn
 
 from cloudhpc.errors import CloudhpcError, InputError, require
 from cloudhpc.methods.backbone import ViewSettings, create
+from cloudhpc.store.files import require_file
 from cloudhpc.training.method import Shape
 
 WRAPPERS = ("weights", "teacher", "state_dict", "model")  # under which checkpoints keep their tensors
@@ -50,8 +51,7 @@ def _try_sizes(network: nn.Module, settings: ViewSettings, patch_shape: Shape) -
 
 def _backbone_in(path: Path, first_name: str) -> dict[str, torch.Tensor]:
     """From bare weights, a model or a checkpoint. Of a student and a teacher, it is the teacher's."""
-    if not path.is_file():
-        raise InputError(path, "no such file")
+    require_file(path, "set of weights")
     try:
         with torch.serialization.safe_globals([argparse.Namespace]):  # DINO's and timm's keep their options in one
             stored: Any = (

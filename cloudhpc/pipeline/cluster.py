@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from cloudhpc.arguments import public
 from cloudhpc.clustering.hierarchy import MOST_ROWS, class_means, cut_tree, ward
 from cloudhpc.clustering.lloyd import kmeans
 from cloudhpc.errors import CloudhpcError, require
@@ -27,6 +28,7 @@ MAX_PATCHES = 75_000  # AICCA clustered 74,911
 ALGORITHMS = ("ward", "kmeans", "prototypes")
 
 
+@public
 def cluster(
     store: PathArg,
     run: PathArg,
@@ -46,6 +48,7 @@ def cluster(
     k of them and otherwise "ward". A store of more than `max_patches` is sampled.
     """
     require_one_process("cluster")
+    require(isinstance(k, int | None), f"k must be a whole number, not {k!r}")
     require(2 <= max_patches <= MOST_ROWS, f"max_patches must be from 2 to {MOST_ROWS:,}, not {max_patches}")
     patches, target, path = PatchStore(store), pick_device(device), Path(out)
     trained = Trained.load(Run(run), feature)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from cloudhpc.arguments import public
 from cloudhpc.errors import require
 from cloudhpc.parallel.devices import pick_device
 from cloudhpc.parallel.launcher import require_one_process
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 KIND, VERSION = "feature file", 1
 
 
+@public
 def embed(
     store: PathArg,
     out: PathArg,

@@ -13,6 +13,7 @@ from typing import Any
 from tqdm import tqdm
 
 from cloudhpc.archives.archive import Archive, Remote
+from cloudhpc.arguments import public
 from cloudhpc.errors import CloudhpcError, WriteError, missing_extra, require
 from cloudhpc.parallel.launcher import require_one_process
 from cloudhpc.pipeline.summary import Summary
@@ -28,6 +29,7 @@ FIRST_DAY = date(2000, 1, 1)  # before either had data
 CONNECTIONS = 8
 
 
+@public
 def fetch(
     sensor: str,
     start: str | date,

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from cloudhpc.arguments import public
 from cloudhpc.errors import InputError
 from cloudhpc.parallel import queue
 from cloudhpc.parallel.devices import pick_device
@@ -23,6 +24,7 @@ from cloudhpc.store.model import Model
 log = logging.getLogger(__name__)
 
 
+@public
 def label(
     inputs: Inputs,
     model: PathArg,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cloudhpc.arguments import public
 from cloudhpc.errors import CloudhpcError, require
 from cloudhpc.parallel import queue
 from cloudhpc.parallel.share import Share
@@ -23,6 +24,7 @@ from cloudhpc.store.draft import Draft, open_draft
 log = logging.getLogger(__name__)
 
 
+@public
 def patches(
     inputs: Inputs,
     out: PathArg,

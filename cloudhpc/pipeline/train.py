@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from cloudhpc.arguments import public
 from cloudhpc.errors import CloudhpcError, require
 from cloudhpc.methods import METHODS
 from cloudhpc.parallel.signals import stop_requests
@@ -24,6 +25,7 @@ from cloudhpc.training.stepper import Stepper
 log = logging.getLogger(__name__)
 
 
+@public
 def train(
     method: str,
     store: PathArg,

@@ -5,6 +5,7 @@ from contextlib import closing
 from importlib import import_module
 from pathlib import Path
 
+from cloudhpc.arguments import public
 from cloudhpc.errors import require
 from cloudhpc.parallel import launcher
 from cloudhpc.selftest.commands import Commands
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 SENSORS = ("modis", "goes")
 
 
+@public
 def demo(out: PathArg | None = None, *, sensor: str = "modis", ranks: int = 2) -> list[Outcome]:
     """Simulate an archive in `out` (by default demo/SENSOR), run the chain, and score and draw held-out scenes.
 

@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow.compute as pc
 
@@ -12,7 +13,7 @@ from cloudhpc.errors import CloudhpcError, InputError, require
 from cloudhpc.sensors.paths import Paths
 from cloudhpc.sensors.registry import SENSORS
 from cloudhpc.sensors.sensor import Sensor
-from cloudhpc.settings import PathArg, open_text
+from cloudhpc.settings import PathArg, open_text, slash_advice
 from cloudhpc.store.files import require_utf8
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,11 @@ SATELLITE_FILES = (".hdf", ".nc")
 
 
 def as_arguments(inputs: Inputs) -> list[str]:
-    arguments = [os.fspath(one) for one in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
+    flat = isinstance(inputs, Iterable) and not isinstance(inputs, str) and getattr(inputs, "ndim", 1) == 1
+    given: list[Any] = list(inputs) if flat else [inputs]  # type: ignore[arg-type]
+    for one in given:
+        require(isinstance(one, str | os.PathLike), f"inputs are paths of files or folders, not {type(one).__name__}")
+    arguments = list(map(os.fspath, given))
     require(arguments, "no input was given")
     return arguments
 
@@ -79,7 +84,7 @@ class _Lister:
                 try:
                     yield from self._matching(entry)
                 except InputError as error:
-                    raise InputError(listing, f"line {number}: {error}") from None
+                    raise InputError(listing, f"line {number}: {error}{slash_advice(entry)}") from None
 
     def _matching(self, pattern: str) -> Iterator[str]:
         pattern, path = os.path.expanduser(pattern), None

@@ -1,5 +1,6 @@
 """The atlas: one Parquet row per labelled patch, with its bookkeeping beside it."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,8 +9,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cloudhpc.errors import InputError
 from cloudhpc.store.files import parse_header
 from cloudhpc.store.journal import LEDGER, MAIN, MANIFEST, Journal, committed, open_journal, read_part, schema_of
+
+log = logging.getLogger(__name__)
 
 VERSION = 1
 CLEAR = "_clear"
@@ -22,6 +26,16 @@ LEDGER_COLUMNS = {
 
 def read_header(folder: Path) -> dict[str, Any]:
     return parse_header(folder, (folder / MANIFEST).read_bytes(), "atlas", VERSION)
+
+
+def parts(folder: Path) -> list[Path]:
+    """The files of its rows. Only the latest commit can be unfinished, so any other without its rows has lost them."""
+    entered, names = committed(folder / LEDGER), committed(folder)
+    for name in sorted(set(entered) - set(names)):
+        if name != entered[-1]:
+            raise InputError(folder / name, "is missing. Repeat `cloudhpc label` to restore it")
+        log.warning(f"{folder} lacks its latest rows. Unless it is still being labelled, repeat `cloudhpc label`")
+    return [folder / name for name in names]
 
 
 def finished(folder: Path) -> pa.ChunkedArray:

@@ -12,10 +12,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 import cloudhpc
-from cloudhpc.errors import InputError, WriteError
+from cloudhpc.errors import InputError, WriteError, require
 from cloudhpc.settings import PathArg
 
 LOCK = "_lock"
+MAKERS = {"patch store": "; `cloudhpc patches` makes one", "model": "; `cloudhpc cluster` makes one"}
 REFUSALS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM}
 
 
@@ -89,6 +90,12 @@ def locked(lock: Path, output: Path) -> Iterator[None]:
         yield
 
 
+def require_file(path: PathArg, kind: str) -> None:
+    require(isinstance(path, str | os.PathLike), f"give the {kind}'s path, not a {type(path).__name__}")
+    if not Path(path).is_file():
+        raise InputError(path, f"is a folder, and a {kind} is a file" if Path(path).is_dir() else "no such file")
+
+
 def require_utf8(path: Path) -> None:
     """Arrow and NetCDF encode every path as UTF-8, whatever the locale or the disk has."""
     if os.fsencode(path) != str(path).encode(errors="replace"):
@@ -125,7 +132,7 @@ def parse_header(path: Path, text: str | bytes, kind: str, version: int) -> dict
     except (ValueError, TypeError):
         found = {}
     if found.get("format") != kind:
-        raise InputError(path, f"is not a cloudhpc {kind}")
+        raise InputError(path, f"is not a cloudhpc {kind}{MAKERS.get(kind, '')}")
     if found["format_version"] > version:
         raise InputError(path, f"was written by a newer cloudhpc ({found['cloudhpc_version']}); upgrade to read it")
     return found

@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 
 from cloudhpc.errors import InputError
-from cloudhpc.store.files import parse_header, replacing, writing
+from cloudhpc.store.files import parse_header, replacing, require_file, writing
 
 UNITS = {
     "lat": "degrees_north",
@@ -30,8 +30,7 @@ ARRAY_OFFSET = 2**16  # in the file, of an array at least that large
 
 def open_table(path: Path, kind: str, version: int) -> tuple[h5py.File, dict[str, Any]]:
     """The file and its header."""
-    if not path.is_file():
-        raise InputError(path, "no such file")
+    require_file(path, kind)
     try:
         file = h5py.File(path, locking=False)  # it is never changed in place
     except OSError as error:

@@ -13,7 +13,7 @@ from safetensors.numpy import save
 
 from cloudhpc.errors import InputError
 from cloudhpc.settings import PathArg
-from cloudhpc.store.files import header, parse_header, replacing
+from cloudhpc.store.files import header, parse_header, replacing, require_file
 from cloudhpc.store.run import Recipe
 
 KIND, VERSION = "model", 1
@@ -48,8 +48,7 @@ class Model:
 
     @classmethod
     def load(cls, path: PathArg) -> Self:
-        if not Path(path).is_file():
-            raise InputError(path, "no such file")
+        require_file(path, KIND)
         try:
             with safe_open(path, "numpy") as file:
                 stored = parse_header(Path(path), (file.metadata() or {}).get("cloudhpc", ""), KIND, VERSION)

@@ -61,9 +61,11 @@ class Run:
         try:
             return torch.load(self.checkpoint, map_location="cpu", weights_only=True)
         except FileNotFoundError:
-            raise InputError(self.folder, "has no checkpoint yet") from None
+            raise InputError(self.folder, "has no checkpoint yet; `cloudhpc train` makes one") from None
         except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
-            raise InputError(self.checkpoint, "is damaged, or not a cloudhpc checkpoint") from None
+            raise InputError(
+                self.checkpoint, "is damaged, or not a cloudhpc checkpoint. Train again with --overwrite"
+            ) from None
 
     def log(self, metrics: Mapping[str, float]) -> None:
         with writing(self.metrics), self.metrics.open("a") as file:

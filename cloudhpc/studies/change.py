@@ -16,6 +16,7 @@ from cloudhpc.analysis.properties import PROPERTIES
 from cloudhpc.analysis.record import PERIODS, open_record
 from cloudhpc.analysis.transitions import Lag, find_transitions
 from cloudhpc.analysis.trends import find_trends
+from cloudhpc.arguments import public
 from cloudhpc.errors import require
 from cloudhpc.figures import flows, frequencies
 from cloudhpc.sensors.listing import Inputs
@@ -24,6 +25,7 @@ from cloudhpc.studies.outputs import Result
 from cloudhpc.studies.planning import planned
 
 
+@public
 def grid(
     atlas: Inputs,
     out: PathArg,
@@ -51,6 +53,7 @@ def grid(
     return study.result(out, write, frequencies.distribution, figure, show=list(show))
 
 
+@public
 def trends(
     atlas: Inputs,
     out: PathArg,
@@ -78,6 +81,7 @@ def trends(
     return study.result(out, study.saving(compute), frequencies.trends, figure, show=list(show))
 
 
+@public
 def transitions(
     atlas: Inputs,
     out: PathArg,
@@ -109,6 +113,7 @@ def transitions(
     return study.result(out, study.saving(compute), flows.transitions, figure, show=list(show))
 
 
+@public
 def export(atlas: Inputs, out: PathArg, *, overwrite: bool = False, **selection: Any) -> Path:
     """Write the columns of the published AICCA tables, to a .csv, .csv.gz or .nc file."""
     path = Path(out)

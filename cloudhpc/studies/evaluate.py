@@ -14,6 +14,7 @@ from cloudhpc.analysis import portraits
 from cloudhpc.analysis.criteria import criteria
 from cloudhpc.analysis.sample import Features, Sample
 from cloudhpc.analysis.sweep import sweep
+from cloudhpc.arguments import public
 from cloudhpc.errors import require
 from cloudhpc.figures import classes, patches, scores, space
 from cloudhpc.settings import PathArg
@@ -30,6 +31,7 @@ class Part(NamedTuple):
     settings: dict[str, Any] = {}  # noqa: RUF012
 
 
+@public
 def evaluate(
     store: PathArg,
     model: PathArg,

@@ -12,6 +12,7 @@ from cloudhpc.analysis.durations import seconds_of
 from cloudhpc.analysis.human_labels import labelled_patches
 from cloudhpc.analysis.pictures import Pictures
 from cloudhpc.analysis.sample import Features
+from cloudhpc.arguments import public
 from cloudhpc.errors import require
 from cloudhpc.figures import neighbours
 from cloudhpc.sensors.listing import Inputs, files_of
@@ -19,6 +20,7 @@ from cloudhpc.settings import PathArg
 from cloudhpc.studies.outputs import Result, Study
 
 
+@public
 def neighbors(
     store: PathArg,
     model: PathArg,

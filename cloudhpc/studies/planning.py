@@ -27,6 +27,7 @@ def planned(
     """Checks all that can be checked before the long work. `also` are the command's other input files."""
     require_step(settings.get("resolution", 1))
     wanted, source = Selection().updated(chosen(None, selection)), find_source(atlas)
+    require(not isinstance(show, int), f"show takes a list of classes, such as [{show}]")
     if source.header:
         last = len(ISCCP_NAMES) if wanted.classes == "isccp" else source.header["classes"]
         for label in show:

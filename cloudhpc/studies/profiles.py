@@ -11,6 +11,7 @@ from cloudhpc.analysis.durations import seconds_of
 from cloudhpc.analysis.profiles import of_classes, of_neighbours
 from cloudhpc.analysis.record import open_record
 from cloudhpc.analysis.surface import cells_of, surface_trend
+from cloudhpc.arguments import public
 from cloudhpc.figures import environment
 from cloudhpc.sensors.era5 import era5_files, open_fields
 from cloudhpc.sensors.listing import Inputs
@@ -20,6 +21,7 @@ from cloudhpc.studies.outputs import Result
 from cloudhpc.studies.planning import planned
 
 
+@public
 def profiles(
     patches: Inputs,
     era5: Inputs,

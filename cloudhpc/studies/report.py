@@ -9,6 +9,7 @@ from cloudhpc.analysis.properties import PROPERTIES
 from cloudhpc.analysis.record import Unplaced, open_record
 from cloudhpc.analysis.transitions import Lag, find_transitions
 from cloudhpc.analysis.trends import find_trends, shortfall
+from cloudhpc.arguments import public
 from cloudhpc.errors import InputError, require
 from cloudhpc.page.contents import MOST_MAPPED, Findings, render
 from cloudhpc.sensors.listing import Inputs
@@ -16,6 +17,7 @@ from cloudhpc.settings import PathArg
 from cloudhpc.studies.planning import planned
 
 
+@public
 def report(
     atlas: Inputs,
     out: PathArg,

@@ -2,11 +2,13 @@
 
 from cloudhpc.analysis import site as sites
 from cloudhpc.analysis.sample import Features, Sample
+from cloudhpc.arguments import public
 from cloudhpc.figures import space
 from cloudhpc.settings import PathArg
 from cloudhpc.studies.outputs import Result, Study
 
 
+@public
 def site_path(
     store: PathArg,
     model: PathArg,

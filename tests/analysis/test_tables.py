@@ -1,4 +1,5 @@
 import csv
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -117,3 +118,16 @@ def test_a_table_that_repeats_another_is_refused(tmp_path):
     cloudhpc.export(tmp_path, tmp_path / "all.csv")
     with pytest.raises(CloudhpcError, match=r"all\.csv: repeats patches of .*first\.csv"):
         cloudhpc.export(tmp_path, tmp_path / "again.nc")
+
+
+def test_an_atlas_that_has_lost_a_part(scattered, tmp_path, caplog):
+    atlas = shutil.copytree(scattered, tmp_path / "atlas")
+    (atlas / "part-00000002.parquet").unlink()
+    cloudhpc.export(atlas, tmp_path / "some.csv")
+    assert "lacks its latest rows" in caplog.text
+    (atlas / "part-00000000.parquet").write_text("cut short")
+    with pytest.raises(CloudhpcError, match=r"Delete part-00000000\.parquet"):
+        cloudhpc.export(atlas, tmp_path / "all.csv")
+    (atlas / "part-00000000.parquet").unlink()
+    with pytest.raises(CloudhpcError, match=r"part-00000000\.parquet: is missing"):
+        cloudhpc.export(atlas, tmp_path / "all.csv")

@@ -1,9 +1,11 @@
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -75,3 +77,25 @@ def test_a_goes_model(archive, tmp_path):
     ]:
         with pytest.raises(CloudhpcError, match=message):
             loaded.label(inputs, **rules)
+
+
+def test_each_scene_has_its_platform_and_doubtful_values_are_noticed(store, model, rows, caplog):
+    loaded, data = cloudhpc.load_model(model), xr.load_dataset(store)
+    tensor = torch.tensor(data["pixels"].values, requires_grad=True)
+    assert_array_equal(loaded.label_array(tensor, platform=data["platform"])["distance"], rows["distance"])
+    assert not caplog.text
+    loaded.label_array(data["pixels"][:3].where(data["x"] > 3, -999), platform="Terra")
+    assert "3 of 3 patches lie over 10 deviations" in caplog.text
+    with pytest.raises(CloudhpcError, match="channels in the order"):
+        loaded.label_array(data["pixels"][:, ::-1], platform="Terra")
+    with pytest.raises(CloudhpcError, match="inputs are paths of files or folders, not DataArray"):
+        loaded.label(data["pixels"])
+
+
+def test_a_home_folder_and_numpys_numbers(archive, trained, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    assert cloudhpc.patches(archive, "~/p.h5", sample=np.int64(30), seed=np.int32(1)).patches == 30
+    cloudhpc.cluster("~/p.h5", trained, out=Path("~/model"), k=np.int8(3), algorithm="kmeans")
+    assert cloudhpc.load_model("~/model").classes == 3
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
