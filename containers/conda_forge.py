@@ -1,6 +1,7 @@
 """Installs conda-forge packages that PyPI lacks (Python, nvcc 12): conda_forge.py CACHE PREFIX SPEC..."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -16,3 +17,4 @@ async def install(cache: Path, prefix: Path, specs: list[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]))
+    os._exit(0)  # rattler's threads can abort an interpreter that is shutting down

@@ -69,8 +69,18 @@ def test_products_pair_by_platform_and_start_and_the_newest_wins():
     radiance, cloud = "b/MOD021KM.A2019182.1800.061.2021001000000.hdf", "c/MOD06_L2.A2019182.1800.061.NRT.hdf"
     aqua = ("a1.19182.1800.1000m.hdf", "a1.19182.1800.mod06.hdf", "MYD03.A2019182.1800.061.2019183000000.hdf")
     lonely = "thin_MOD021KM.A2019182.1805.061.2019183012345.hdf"
+    aqua_strays = ["a1.19182.1800.mod06ct.hdf", "a1.19182.1800.mod35.hdf"]
     older = ["a/MOD021KM.A2019182.1800.061.2019183012345.hdf", "z/MOD021KM.A2019182.1800.061.NRT.hdf"]
-    paths = [older[0], radiance, older[1], cloud, *aqua, lonely, "MOD03.A2019182.1900.061.2019183000000.hdf"]
+    paths = [
+        older[0],
+        radiance,
+        older[1],
+        cloud,
+        *aqua,
+        *aqua_strays,
+        lonely,
+        "MOD03.A2019182.1900.061.2019183000000.hdf",
+    ]
     expected = [("Aqua", aqua), ("Terra", (radiance, cloud, "")), ("Terra", (lonely, "", ""))]
     for order in (paths, paths[::-1]):
         assert [(granule.platform, granule.paths) for granule in names.pair(Paths.of(order))] == expected

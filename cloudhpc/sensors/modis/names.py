@@ -16,7 +16,7 @@ _ARCHIVE = (
     r"(?i:(?:thin_)?M(?P<platform>[OY])D(?P<product>021KM|06_L2|35_L2|03)\.A(?P<day>\d{7})\.(?P<minute>\d{4})"
     r"(?:\.(?P<collection>\d{3})\b)?(?:\.(?P<produced>\d{13}))?)"
 )
-_BROADCAST = r"(?P<platform>[ta])1\.(?P<day>\d{5})\.(?P<minute>\d{4})\.(?P<product>1000m|mod06|mod35|geo)"
+_BROADCAST = r"(?P<platform>[ta])1\.(?P<day>\d{5})\.(?P<minute>\d{4})\.(?P<product>1000m|mod06|mod35|geo)\b"
 PATTERN = rf"(?:{_ARCHIVE}|{_BROADCAST}).*\.(?i:hdf|hdf5|h5|he5|nc|nc4)"
 
 
