@@ -26,4 +26,4 @@ def open_file(path: str) -> Iterator[File]:
             with opened(path, raw) as file:
                 yield file
     except OSError as error:
-        raise InputError(path, str(error.strerror)) from None
+        raise InputError(path, str(error.strerror or error)) from None
