@@ -9,7 +9,7 @@ flags="-fsanitize=address,undefined -fno-sanitize-recover=all"
 CLOUDHPC_CUDA_ARCHS=none CXXFLAGS=$flags LDFLAGS=$flags \
     "$python" setup.py --quiet build --build-lib "$scratch/lib" --build-temp "$scratch/objects"
 # From there, the tests can't find the checkout's own build.
-cp -r tests pyproject.toml "$scratch/lib"
+cp -R tests pyproject.toml "$scratch/lib"
 cd "$scratch/lib"
 nm --dynamic cloudhpc/_native*.so | grep -c __asan_report
 # Python itself isn't instrumented, so the runtime is loaded first, and C++'s after it for exceptions.

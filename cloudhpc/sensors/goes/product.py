@@ -13,7 +13,7 @@ from cloudhpc.sensors.chunks import read_boxes
 from cloudhpc.sensors.goes.grid import Grid
 
 # NOAA's files count seconds from noon on 1 January 2000, but xarray may have chosen other units.
-TIME_UNITS = re.compile(r"(\w+) since (\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?)")
+TIME_UNITS = re.compile(r"(\w+) since (\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?)(?:Z| UTC|\+00:00)?")
 MILLISECONDS = {"days": 864e5, "hours": 36e5, "minutes": 6e4, "seconds": 1e3}
 MILLISECONDS |= {"milliseconds": 1, "microseconds": 1e-3, "nanoseconds": 1e-6}
 LARGEST_SIDE = 21_696  # the full disk at 0.5 km
