@@ -41,6 +41,7 @@ def from_git(source, tmp_path, monkeypatch):
 def install(package, folder, monkeypatch):
     """Returns its command."""
     monkeypatch.chdir(folder)
+    monkeypatch.setenv("MPI4PY_LIBMPI", f"{sys.prefix}/lib/libmpi.so.12")  # mpi4py looks only in its own environment
     run(sys.executable, "-m", "venv", "--without-pip", "home")
     (site,) = folder.glob("home/lib/*/site-packages")
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
