@@ -38,7 +38,7 @@ def test_each_is_named_with_its_cause_and_tried_again(long_archive, model, tmp_p
     output = run(
         "cloudhpc-label", folder, "--model", model, "--out", tmp_path / "atlas", "--timeout", 3, ranks=2, status=1
     )
-    causes = [*contents, "has no MOD06_L2 partner", "took over 3 s", "crashed the reader"]
+    causes = [*contents, "has no MOD06_L2 or MOD35_L2 partner", "took over 3 s", "crashed the reader"]
     for path, cause in zip(radiances, causes, strict=False):
         assert f"{path}: {cause}" in output
     assert set(pd.read_parquet(tmp_path / "atlas")["granule"]) == {radiances[7].name}
