@@ -54,9 +54,9 @@ class Source:
 
             with ThreadPoolExecutor(THREADS) as pool, Progress("Parsing", len(tables), "table") as progress:
                 paths = list(pool.map(convert, range(len(tables))))
-            if not any(map(Path.exists, paths)):
-                raise InputError(self.files[0], "has no rows")
             converted = {file: path for file, path in zip(self.files, paths, strict=True) if path.exists()}
+            if not converted:
+                raise InputError(self.files[0], "has no rows")
             if len(converted) > 1:
                 _require_distinct(converted)
             yield list(converted.values())

@@ -76,9 +76,9 @@ class LoadedModel:
         size = side if stack.shape[2:] == (side, side) else model.recipe.source["rules"]["size"]
         tiler = Arrays(channels=channels, size=size, stored_size=side).updated(chosen(None, {"stride": stride}))
         embedder, classifier = Embedder(model.recipe, model.weights, self._device), Classifier(model, self._device)
-        tables, strays = [], 0
+        sensor, tables, strays = sensor_of(model, {}), [], 0
         for start in stack.runs():
-            cut = tiler.tile(stack, start, ARRAY, like=sensor_of(model, {}))
+            cut = tiler.tile(stack, start, ARRAY, like=sensor)
             if len(cut.pixels):
                 piece = cut.pixels, platforms[cut.columns["scene"]]
                 strays += np.sum(np.abs(model.recipe.scaling.apply(*piece)).mean(axis=(2, 3)).max(axis=1) > FAR)

@@ -1,7 +1,6 @@
 """What air and sea do the classes occur in?"""
 
 from collections.abc import Sequence
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -48,14 +47,15 @@ def profiles(
     def compute() -> xr.Dataset:
         fields = open_fields(files, variables)
         flat = [field for field in fields if not len(field.levels)]
-        trended = zip(flat, repeat(cells_of(flat, wanted, resolution))) if flat else ()
+        cells = cells_of(flat, wanted, resolution) if flat else None  # first, as it may refuse the resolution
         if len(source.files) == 1 and source.files[0].suffix in SUFFIXES:
             data = of_neighbours(source.files[0], wanted, fields, reach)
         else:
             with open_record(source, wanted) as record:
                 data = of_classes(record, fields, reach)
-        for field, cells in trended:
-            data.update(surface_trend(field, cells, wanted))
+        if cells is not None:
+            for field in flat:
+                data.update(surface_trend(field, cells, wanted))
         return data
 
     return study.result(out, study.saving(compute), environment.profiles, figure, show=list(show))
